@@ -1,0 +1,1 @@
+"""Typed settings, the search-space grammar and the preset study files."""

@@ -1,0 +1,1 @@
+"""The cohort: reading it, splitting it by patient and packing its images."""

@@ -1,0 +1,1 @@
+"""The continuous severity GAN (Takezaki, Tanaka, Uchida and Kadota, 2023)."""

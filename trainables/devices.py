@@ -1,0 +1,97 @@
+"""The device and precision of this process, and its place among the workers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from search_spaces.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where tensors live, and the precision of autocast there."""
+
+    where: torch.device
+    precision: str = "fp32"
+
+    @classmethod
+    def choose(cls, precision: str = "auto", gpu: bool | None = None) -> Self:
+        """The GPU if there is one (unless `gpu` says otherwise), at the fastest precision it has hardware for."""
+        if torch.cuda.is_available() if gpu is None else gpu:
+            if not torch.cuda.is_available():
+                raise InputError(
+                    "Ray offers a GPU, but this PyTorch cannot use it. Install a CUDA build, or set resources.gpus to 0."
+                )
+            torch.backends.cudnn.benchmark = True
+            where = torch.device("cuda", torch.cuda.current_device())
+            fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        else:
+            where = torch.device("cpu")
+            fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return cls(where, fastest if precision == "auto" else precision)
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.where) if self.where.type == "cuda" else "cpu"
+
+    def autocast(self) -> torch.autocast:
+        # The cache would hold a second copy of the weights: 1.7 GB for Stable Diffusion.
+        enabled = self.precision != "fp32"
+        return torch.autocast(self.where.type, DTYPES[self.precision] if enabled else None, enabled, False)
+
+    def place(self, module: M) -> M:
+        return module.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """The array on this device, with float64 narrowed to float32."""
+        tensor = torch.from_numpy(np.array(array, dtype=np.float32 if array.dtype == np.float64 else None))
+        return (tensor.pin_memory() if self.where.type == "cuda" else tensor).to(self.where, non_blocking=True)
+
+    def images(self, pixels: np.ndarray) -> Tensor:
+        """uint8 (n, height, width, channel) as channels-last floats (n, channel, height, width) in [-1, 1]."""
+        return self.tensor(pixels).permute(0, 3, 1, 2).float() / 127.5 - 1
+
+    def infer(self, model: Callable[[Tensor], Tensor], pixels: np.ndarray, batch_size: int = 64) -> np.ndarray:
+        """A model's float32 outputs for uint8 images, a batch at a time."""
+        with torch.no_grad(), self.autocast():
+            batches = (pixels[start : start + batch_size] for start in range(0, len(pixels), batch_size))
+            return np.concatenate([model(self.images(batch)).float().cpu().numpy() for batch in batches])
+
+
+def to_pixels(images: Tensor) -> np.ndarray:
+    """The inverse of `Device.images`. Raises FloatingPointError on NaN, which would pass for black."""
+    if not images.isfinite().all():
+        raise FloatingPointError("the generator produced values that are not finite; lower its learning rate")
+    return ((images.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def workers() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def my_share(batch_size: int) -> np.ndarray:
+    """This worker's rows of a global batch. Every worker draws the whole batch, so their number changes no draw."""
+    return np.split(np.arange(batch_size), workers())[rank()]
+
+
+def average_over_workers(tensors: Iterable[Tensor]) -> None:
+    """Replace each tensor by its mean over the workers, in one exchange."""
+    if workers() == 1:
+        return
+    tensors = list(tensors)
+    flat = torch.cat([tensor.flatten() for tensor in tensors]) / workers()
+    dist.all_reduce(flat)
+    for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(mean.view(tensor.shape))

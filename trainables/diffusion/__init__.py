@@ -1,0 +1,1 @@
+"""Ordinal diffusion (Kurt, Caglar and Temizel, 2025)."""

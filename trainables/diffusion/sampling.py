@@ -1,0 +1,98 @@
+"""Images at any level from a trained diffusion model, from noise or from a real image."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import DDPMScheduler, DPMSolverMultistepScheduler, UNet2DConditionModel
+from torch import Tensor
+
+from search_spaces.models import Sampling
+from trainables.datasets import stream
+from trainables.devices import Device, to_pixels
+from trainables.diffusion.denoiser import Denoiser
+from trainables.diffusion.spaces import LatentSpace, PixelSpace
+from trainables.saving import read_description, read_weights
+
+INVERSION_STEPS = 50
+
+
+class DiffusionSampler:
+    def __init__(self, folder: Path, settings: Sampling, device: Device) -> None:
+        description = read_description(folder)
+        self.settings, self.device = settings, device
+        self.schedule, self.sample_shape = description["scheduler"], description["sample_shape"]
+        with torch.device("meta"):  # skips initialising weights that are about to be replaced
+            unet = UNet2DConditionModel.from_config(description["unet"])
+        self.denoiser = Denoiser(unet, description["embedder"], description["grade_count"], folder)
+        self.denoiser.load_state_dict(read_weights(folder), assign=True)
+        device.place(self.denoiser).eval()
+        self.space: LatentSpace | PixelSpace = PixelSpace(description["patch"])
+        if (folder / "vae").exists():
+            self.space = LatentSpace(folder / "vae", description["channels"], device)
+
+    @torch.no_grad()
+    def images(self, seed: int, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """One image per level. A sequence's number fixes its starting noise and each step's, and so its anatomy."""
+        seeds = [int(stream(seed, "noise", number).integers(2**62)) for number in numbers]
+        generators = [torch.Generator().manual_seed(own) for own in seeds]
+        sample = torch.stack([torch.randn(self.sample_shape, generator=own) for own in generators])
+        sample, wanted = sample.to(self.device.where), self.device.tensor(levels)
+        solver = self._solver()
+        for timestep in solver.timesteps:
+            output = self._guided(sample, timestep, wanted, self.settings.guidance_scale)
+            sample = solver.step(output, timestep, sample, generator=generators).prev_sample
+        with self.device.autocast():
+            return to_pixels(self.space.decode(sample))
+
+    @torch.no_grad()
+    def edit(self, pixels: np.ndarray, level: float, levels: np.ndarray) -> np.ndarray:
+        """A real image at other levels: DDIM runs it to noise at its own level, and back at each of the others.
+
+        Both ways are unguided. Guidance on the way back would change the image at its own level too.
+        """
+        with self.device.autocast():
+            sample = self.space.encode(self.device.images(pixels[None]))
+        alphas = DDPMScheduler.from_config(self.schedule).alphas_cumprod
+        timesteps = torch.linspace(0, len(alphas) - 1, INVERSION_STEPS + 1).long()[:-1]
+        noise = self._walk(sample, alphas, timesteps, np.array([level]))
+        edited = []
+        for start in range(0, len(levels), self.settings.batch_size):
+            few = levels[start : start + self.settings.batch_size]
+            sample = self._walk(noise.expand(len(few), -1, -1, -1), alphas, timesteps.flip(0), few)
+            with self.device.autocast():
+                edited.append(to_pixels(self.space.decode(sample)))
+        return np.concatenate(edited)
+
+    def _walk(self, sample: Tensor, alphas: Tensor, timesteps: Tensor, levels: np.ndarray) -> Tensor:
+        """Deterministic DDIM in either direction. The model is asked at each step's noisier end, both ways."""
+        wanted = self.device.tensor(levels.astype(float))
+        for now, after in zip(timesteps[:-1], timesteps[1:], strict=True):
+            output = self._guided(sample, max(now, after), wanted, 1)
+            signal, spread = alphas[now].sqrt(), (1 - alphas[now]).sqrt()
+            if self.schedule["prediction_type"] == "epsilon":
+                clean, noise = (sample - spread * output) / signal, output
+            else:
+                is_clean = self.schedule["prediction_type"] == "sample"
+                clean = output if is_clean else signal * sample - spread * output
+                noise = (sample - signal * clean) / spread
+            sample = alphas[after].sqrt() * clean + (1 - alphas[after]).sqrt() * noise
+        return sample
+
+    def _solver(self) -> Any:
+        kind = DDPMScheduler if self.settings.solver == "ddpm" else DPMSolverMultistepScheduler
+        solver = kind.from_config(self.schedule)
+        solver.set_timesteps(self.settings.steps)
+        return solver
+
+    def _guided(self, sample: Tensor, timestep: Tensor, levels: Tensor, scale: float) -> Tensor:
+        passes = 1 if scale == 1 else 2
+        dropped = torch.arange(passes * len(sample), device=sample.device) >= len(sample)
+        batch = sample.repeat(passes, 1, 1, 1).contiguous(memory_format=torch.channels_last)
+        with self.device.autocast():
+            output = self.denoiser(batch, timestep, levels.repeat(passes), dropped)
+        if passes == 1:
+            return output
+        conditional, null = output.chunk(2)
+        return null + scale * (conditional - null)

@@ -1,0 +1,50 @@
+"""The space that diffusion works in: folded pixels, or a frozen VAE's latents."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainables.devices import Device
+
+
+class PixelSpace:
+    def __init__(self, patch: int) -> None:
+        self.patch = patch
+
+    def encode(self, images: Tensor) -> Tensor:
+        return F.pixel_unshuffle(images, self.patch)
+
+    def decode(self, samples: Tensor) -> Tensor:
+        return F.pixel_shuffle(samples, self.patch)
+
+
+class LatentSpace:
+    """Latents scaled as the U-Net expects them. Grey images pass through the VAE as RGB."""
+
+    def __init__(self, folder: Path, channels: int, device: Device) -> None:
+        from diffusers import AutoencoderKL
+
+        vae = AutoencoderKL.from_pretrained(folder, use_safetensors=True, low_cpu_mem_usage=False)
+        self.vae = device.place(vae).eval().requires_grad_(False)
+        self.channels, self.device, self.scale = channels, device, vae.config.scaling_factor
+
+    def posterior(self, images: Tensor) -> Tensor:
+        """Mean and deviation, (batch, 2, channel, height, width)."""
+        gaussian = self.vae.encode(images.expand(-1, 3, -1, -1)).latent_dist
+        return torch.stack([gaussian.mean, gaussian.std], dim=1).float() * self.scale
+
+    def stored_posteriors(self, pixels: np.ndarray, mirror: bool) -> np.ndarray:
+        """The posteriors that training draws from: (image, as it is or mirrored, 2, channel, height, width)."""
+        views = [pixels, pixels[:, :, ::-1]] if mirror else [pixels]
+        return np.stack([self.device.infer(self.posterior, view, batch_size=16) for view in views], axis=1)
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self.posterior(images)[:, 0]
+
+    def decode(self, samples: Tensor) -> Tensor:
+        # The decoder's activations are far larger than the U-Net's, so it takes fewer images at once.
+        images = torch.cat([self.vae.decode(few / self.scale).sample.float() for few in samples.split(8)])
+        return images.mean(1, keepdim=True) if self.channels == 1 else images

@@ -1,0 +1,91 @@
+"""The one training loop: it steps a trainer, reports progress, checkpoints and resumes."""
+
+import json
+import math
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from trainables.datasets import stream
+from trainables.devices import average_over_workers, rank
+from trainables.saving import write_tensors
+
+Curve = list[dict[str, float]]
+CURVE_POINTS = 100
+
+
+class Trainer(Protocol):
+    seed: int
+    steps: int
+    state: Mapping[str, Any]
+    """Everything that changes in training, each with a `state_dict` of tensors."""
+
+    def step(self, step: int) -> dict[str, Tensor]:
+        """Take step number `step`, whose draws follow from the seed and that number alone. Returns its losses."""
+
+    def save(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A file, shared by all workers, that is replaced every so many seconds."""
+
+    file: Path
+    seconds: float
+
+    def write(self, trainer: Trainer, done: int, curve: Curve) -> None:
+        tensors = {f"{o}/{name}": t for o, part in trainer.state.items() for name, t in part.state_dict().items()}
+        partial = self.file.with_suffix(f".{uuid.uuid4().hex}")
+        write_tensors(tensors, partial, {"done": str(done), "curve": json.dumps(curve)})
+        partial.replace(self.file)
+
+    def restore(self, trainer: Trainer) -> tuple[int, Curve]:
+        """Load the trainer's state, if any was written. Returns the number of steps done and their curve."""
+        if not self.file.exists():
+            return 0, []
+        with safe_open(self.file, "pt") as saved:
+            names = saved.keys()
+            for owner, part in trainer.state.items():
+                mine = [name for name in names if name.startswith(f"{owner}/")]
+                part.load_state_dict({name.partition("/")[2]: saved.get_tensor(name) for name in mine})
+            return int(saved.metadata()["done"]), json.loads(saved.metadata()["curve"])
+
+
+def train(
+    trainer: Trainer, checkpoint: Checkpoint | None = None, report: Callable[[float], None] | None = None
+) -> Curve:
+    """Run the trainer to its last step, telling `report` the share done. Raises FloatingPointError if it diverges."""
+    start, curve = checkpoint.restore(trainer) if checkpoint else (0, [])
+    every = math.ceil(trainer.steps / CURVE_POINTS)
+    saved_at = time.monotonic()
+    for step in range(start, trainer.steps):
+        # Layers with dropout draw from torch's global generator.
+        torch.manual_seed(int(stream(trainer.seed, "dropout", step).integers(2**62)) + rank())
+        losses = trainer.step(step)
+        done = step + 1
+        # Reading a loss waits for the GPU, so only the curve's points are read.
+        if done % every == 0 or done == trainer.steps:
+            curve.append({"step": done, **_finite(losses, done)})
+            if report and rank() == 0:
+                report(done / trainer.steps)
+        if checkpoint and rank() == 0 and time.monotonic() - saved_at >= checkpoint.seconds:
+            checkpoint.write(trainer, done, curve)
+            saved_at = time.monotonic()
+    return curve
+
+
+def _finite(losses: dict[str, Tensor], done: int) -> dict[str, float]:
+    values = torch.stack([loss.detach().float() for loss in losses.values()])
+    average_over_workers([values])
+    point = dict(zip(losses, values.tolist(), strict=True))
+    for name, value in point.items():
+        if not math.isfinite(value):
+            raise FloatingPointError(f"training diverged: {name} is {value} at step {done}; lower the learning rate")
+    return point

@@ -1,0 +1,65 @@
+"""From an image file to the pixels that every model sees."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+Crop = int | tuple[int, int, int, int] | None
+MAX_PIXELS = 80_000_000
+
+
+def decode(source: Path | BinaryIO) -> Image.Image:
+    """The upright image in 8-bit grey or RGB. Raises OSError or ValueError if it cannot be read."""
+    try:
+        with Image.open(source) as opened:
+            if opened.width * opened.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image = ImageOps.exif_transpose(opened)
+    except Image.DecompressionBombError:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips at 255, which turns a 12- or 16-bit radiograph white.
+        values = np.asarray(image, dtype=np.float32)
+        scaled = (values - values.min()) * (255 / (np.ptp(values) or 1))
+        return Image.fromarray(scaled.round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image if image.mode == "L" else image.convert("RGB")
+
+
+def has_colour(image: Image.Image) -> bool:
+    """Whether a decoded image has any pixel that is not grey."""
+    pixels = np.asarray(image)
+    return pixels.ndim == 3 and bool((pixels != pixels[..., :1]).any())
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A crop, then a bicubic resize to a square."""
+
+    size: int
+    channels: int
+    crop: Crop = None
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        """uint8 pixels (size, size, channels). Raises ValueError if the crop does not fit."""
+        if self.crop is not None:
+            if isinstance(self.crop, int):
+                left, top = (image.width - self.crop) // 2, (image.height - self.crop) // 2
+                right, bottom = left + self.crop, top + self.crop
+            else:
+                left, top, right, bottom = self.crop
+            if min(left, top) < 0 or right > image.width or bottom > image.height:
+                raise ValueError(f"data.crop {self.crop} does not fit in its {image.width}x{image.height} pixels")
+            image = image.crop((left, top, right, bottom))
+        image = image.convert("L" if self.channels == 1 else "RGB")
+        image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return np.asarray(image).reshape(self.size, self.size, self.channels)
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    """uint8 pixels (height, width, channels) as a Pillow image."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

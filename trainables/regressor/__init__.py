@@ -1,0 +1,1 @@
+"""The severity regressor: MSE on real images, ListNet on sequences."""

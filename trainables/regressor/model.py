@@ -1,0 +1,68 @@
+"""A timm backbone with one output, the continuous severity."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from search_spaces.errors import InputError, did_you_mean
+from search_spaces.models import Regressor
+from trainables.saving import read_description, read_weights
+
+
+def default_weights(backbone: str) -> str | None:
+    """The hub name of timm's weights for a backbone, if it has any."""
+    if not timm.is_model(backbone):
+        raise InputError(f"regressor.backbone: timm has no {backbone!r}. {did_you_mean(backbone, timm.list_models())}")
+    return getattr(timm.models.get_pretrained_cfg(backbone), "hf_hub_id", None)
+
+
+class Grader(nn.Module):
+    """Maps images in [-1, 1] to severities on the scale 0 to `grade_count` - 1."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self, settings: Regressor, size: int, channels: int, grade_count: int, pretrained: Path | None = None
+    ) -> None:
+        super().__init__()
+        self.description = {
+            "settings": settings.model_dump(include={"backbone", "width"}),
+            "size": size,
+            "channels": channels,
+            "grade_count": grade_count,
+        }
+        self.middle = (grade_count - 1) / 2
+        card: Any = timm.models.get_pretrained_cfg(settings.backbone)
+        options: dict[str, Any] = {"num_classes": 1, "in_chans": channels}
+        if card and card.fixed_input_size:
+            options["img_size"] = size
+        if width := settings.width:
+            options |= {"channels": [width << i for i in range(4)], "stem_type": "deep", "stem_width": width // 2}
+        if pretrained:
+            overlay = {"file": str(pretrained / "model.safetensors"), "custom_load": False}
+            options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
+        self.backbone: Any = timm.create_model(settings.backbone, **options)
+        for name, values in [("mean", self.backbone.pretrained_cfg["mean"]), ("deviation", self.backbone.pretrained_cfg["std"])]:
+            colours = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
+            self.register_buffer(name, colours if channels == 3 else colours.mean(1, keepdim=True))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        description = read_description(folder)
+        grader = cls(**description | {"settings": Regressor(**description["settings"])})
+        grader.load_state_dict(read_weights(folder))
+        return grader.eval()
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the last layer reads."""
+        return self.backbone.forward_head(self.backbone.forward_features(self._normal(images)), pre_logits=True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone(self._normal(images)).float().squeeze(1) + self.middle
+
+    def _normal(self, images: Tensor) -> Tensor:
+        return ((images + 1) / 2 - self.mean) / self.deviation
