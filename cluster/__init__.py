@@ -1,0 +1,1 @@
+"""Starting or joining Ray, what a stage asks of it, and the Ray Train launch."""

@@ -133,6 +133,8 @@ class Diffusion(Section):
     """A new U-Net's channels at each resolution."""
     patch: Literal[1, 2, 4, 8] = 1
     """In pixel space, folds squares of this many pixels into channels."""
+    noise_shift: Annotated[float, Field(ge=1, le=16)] = 1
+    """Divides a new U-Net's signal-to-noise ratios by its square. Pixels are redundant, and need more noise."""
     prediction: Literal["epsilon", "v_prediction", "sample"] = "v_prediction"
     """What a new U-Net predicts. A checkpoint keeps its own target and noise schedule."""
 
@@ -165,6 +167,8 @@ class Regressor(Section):
     """A hub name or a folder with `model.safetensors`. `auto` is timm's choice for the backbone; null is random."""
     width: Annotated[int, Field(ge=4, multiple_of=2)] | None = None
     """A narrow ResNet-18 with this many channels in place of 64, trained from random weights."""
+    stages: Annotated[int, Field(ge=1, le=4)] = 4
+    """Keeps this many of ResNet-18's four stages. On small images, two cost less and grade better."""
     listnet_weight: Weight = 1
     """Weight of the ListNet loss beside the MSE."""
     lists: Count = 4
@@ -185,7 +189,11 @@ class Regressor(Section):
     """What those checks compare."""
 
     @model_validator(mode="after")
-    def _narrow_is_from_scratch(self) -> Self:
+    def _only_resnet18_is_reshaped(self) -> Self:
+        if self.stages < 4 and self.backbone != RESNET18:
+            raise ValueError(f"stages: {self.stages} cuts a ResNet-18. Set stages to 4 to use {self.backbone}.")
         if self.width and (self.backbone != RESNET18 or self.weights not in ("auto", None)):
-            raise ValueError(f"width: {self.width} is a ResNet-18 from random weights. Set width to null to use others.")
+            raise ValueError(
+                f"width: {self.width} is a ResNet-18 from random weights. Set width to null to use others."
+            )
         return self

@@ -1,10 +1,13 @@
 """What every block of a study file has in common."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from search_spaces.errors import did_you_mean
+from search_spaces.errors import InputError, did_you_mean
 
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -41,3 +44,24 @@ class Section(BaseModel):
         if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
             raise ValueError(f"{str(value).lower()} is not a value of this setting, which is no switch.")
         return value
+
+    @classmethod
+    @cache
+    def takes_whole_numbers(cls, name: str) -> bool:
+        schema = cls.model_json_schema()["properties"][name]
+        return any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
+
+
+@contextmanager
+def explained(within: str = "") -> Iterator[None]:
+    """Turn pydantic's report into one InputError that names the setting, its value and what is wrong."""
+    try:
+        yield
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(str(part) for part in (within, *error["loc"]) if part != "")
+        if error["type"] == "value_error":
+            cause = str(error["ctx"]["error"])
+        else:
+            cause = f"{error['input']!r} is not allowed. {error['msg'].replace('Input', 'It')}."
+        raise InputError(f"{where}: {cause}" if where else cause) from None

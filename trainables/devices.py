@@ -28,7 +28,7 @@ class Device:
         if torch.cuda.is_available() if gpu is None else gpu:
             if not torch.cuda.is_available():
                 raise InputError(
-                    "Ray offers a GPU, but this PyTorch cannot use it. Install a CUDA build, or set resources.gpus to 0."
+                    "Ray offers a GPU, but this PyTorch cannot use it. Install a CUDA build, or set resources.gpus: 0."
                 )
             torch.backends.cudnn.benchmark = True
             where = torch.device("cuda", torch.cuda.current_device())

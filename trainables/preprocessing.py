@@ -1,5 +1,6 @@
 """From an image file to the pixels that every model sees."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -7,6 +8,10 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps
 
+from search_spaces.errors import InputError
+
+ImageFile = str | Path | bytes
+UNREADABLE = (OSError, ValueError, SyntaxError)  # Pillow raises SyntaxError for a broken PNG
 Crop = int | tuple[int, int, int, int] | None
 MAX_PIXELS = 80_000_000
 
@@ -28,6 +33,15 @@ def decode(source: Path | BinaryIO) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image if image.mode == "L" else image.convert("RGB")
+
+
+def is_saved_grey(file: Path) -> bool:
+    """Whether the file's header alone rules out colour."""
+    try:
+        with Image.open(file) as image:
+            return image.mode in ("1", "L", "LA") or image.mode.startswith(("I", "F"))
+    except Image.DecompressionBombError:
+        return False
 
 
 def has_colour(image: Image.Image) -> bool:
@@ -59,7 +73,9 @@ class Preprocessing:
         image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
         return np.asarray(image).reshape(self.size, self.size, self.channels)
 
-
-def to_image(pixels: np.ndarray) -> Image.Image:
-    """uint8 pixels (height, width, channels) as a Pillow image."""
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    def read(self, file: ImageFile) -> np.ndarray:
+        """The pixels of one file that a user gave, by its path or as its bytes."""
+        try:
+            return self(decode(io.BytesIO(file) if isinstance(file, bytes) else Path(file)))
+        except UNREADABLE as error:
+            raise InputError(f"{'The image' if isinstance(file, bytes) else file} cannot be used: {error}") from None

@@ -1,5 +1,6 @@
 """Images at any level from a trained diffusion model, from noise or from a real image."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,7 @@ class DiffusionSampler:
     def _walk(self, sample: Tensor, alphas: Tensor, timesteps: Tensor, levels: np.ndarray) -> Tensor:
         """Deterministic DDIM in either direction. The model is asked at each step's noisier end, both ways."""
         wanted = self.device.tensor(levels.astype(float))
-        for now, after in zip(timesteps[:-1], timesteps[1:], strict=True):
+        for now, after in pairwise(timesteps):
             output = self._guided(sample, max(now, after), wanted, 1)
             signal, spread = alphas[now].sqrt(), (1 - alphas[now]).sqrt()
             if self.schedule["prediction_type"] == "epsilon":

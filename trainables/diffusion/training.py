@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from diffusers import DDPMScheduler, UNet2DConditionModel
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -29,6 +30,13 @@ def min_snr_weights(alphas_cumprod: Tensor, gamma: float | None, prediction: str
     if prediction == "epsilon":
         return (gamma / snr).clamp(max=1)  # min(SNR, gamma) / SNR, and 1 where SNR is 0
     return snr.clamp(max=gamma) / (snr + 1 if prediction == "v_prediction" else 1)
+
+
+def shifted_cosine_betas(shift: float) -> list[float]:
+    """The cosine schedule with every SNR divided by shift squared (Hoogeboom et al., 2023)."""
+    cosine = DDPMScheduler(beta_schedule="squaredcos_cap_v2").alphas_cumprod.double()
+    alphas = F.pad(cosine / (cosine + shift**2 * (1 - cosine)), (1, 0), value=1)
+    return (1 - alphas[1:] / alphas[:-1]).tolist()
 
 
 class DiffusionTrainer:
@@ -58,12 +66,14 @@ class DiffusionTrainer:
         self.sample_shape = real.images.shape[3:] if vae else (channels * settings.patch**2, side, side)
         torch.manual_seed(seed)
         if checkpoint:
-            unet = UNet2DConditionModel.from_pretrained(checkpoint / "unet", use_safetensors=True, low_cpu_mem_usage=False)
+            unet = UNet2DConditionModel.from_pretrained(
+                checkpoint / "unet", use_safetensors=True, low_cpu_mem_usage=False
+            )
             self.scheduler = DDPMScheduler.from_pretrained(checkpoint / "scheduler", clip_sample=False)
         else:
             unet = new_unet(settings, self.sample_shape[0])
             self.scheduler = DDPMScheduler(
-                beta_schedule="squaredcos_cap_v2",
+                trained_betas=shifted_cosine_betas(settings.noise_shift),
                 prediction_type=settings.prediction,
                 timestep_spacing="trailing",
                 clip_sample=not vae,

@@ -30,7 +30,7 @@ class Grader(nn.Module):
     ) -> None:
         super().__init__()
         self.description = {
-            "settings": settings.model_dump(include={"backbone", "width"}),
+            "settings": settings.model_dump(include={"backbone", "width", "stages"}),
             "size": size,
             "channels": channels,
             "grade_count": grade_count,
@@ -46,7 +46,14 @@ class Grader(nn.Module):
             overlay = {"file": str(pretrained / "model.safetensors"), "custom_load": False}
             options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
         self.backbone: Any = timm.create_model(settings.backbone, **options)
-        for name, values in [("mean", self.backbone.pretrained_cfg["mean"]), ("deviation", self.backbone.pretrained_cfg["std"])]:
+        if settings.stages < 4:
+            self.backbone.prune_intermediate_layers([settings.stages])
+            self.backbone.num_features = self.backbone.feature_info[settings.stages]["num_chs"]
+            self.backbone.reset_classifier(1, "avg")
+        for name, values in [
+            ("mean", self.backbone.pretrained_cfg["mean"]),
+            ("deviation", self.backbone.pretrained_cfg["std"]),
+        ]:
             colours = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
             self.register_buffer(name, colours if channels == 3 else colours.mean(1, keepdim=True))
 

@@ -97,7 +97,9 @@ class RegressorTrainer:
     def _lists(self, ranked: Sequences | Graded, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         if isinstance(ranked, Graded):
             levels = np.arange(ranked.grade_count)
-            images = self._augmented(ranked.images[ranked.draw(np.tile(levels, self.settings.lists), random)], 1, random)
+            images = self._augmented(
+                ranked.images[ranked.draw(np.tile(levels, self.settings.lists), random)], 1, random
+            )
         else:
             levels = ranked.levels
             pixels = np.concatenate(ranked[random.integers(len(ranked), size=self.settings.lists)])

@@ -1,0 +1,73 @@
+"""Joining the cluster that we were told to, or starting a private Ray that talks to nobody."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from search_spaces.errors import InputError
+
+# Ray puts the folder in which it is started first on its workers' path, where a user's analysis.py would shadow ours.
+PACKAGES = Path(__file__).resolve().parents[1]
+QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    """Ray for the length of the block. One that the caller has already started is used, and left running."""
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        if address == "local":
+            _start_private(stack)
+        else:
+            stack.callback(ray.shutdown)
+            try:
+                with chdir(PACKAGES):
+                    ray.init(address, **QUIET)
+            except ConnectionError as error:
+                raise InputError(f"No Ray cluster answers at {address}: {error}") from None
+        yield
+
+
+def _start_private(stack: ExitStack) -> None:
+    # Ray's head asks cloud metadata addresses where it runs, unless its home folder holds this file.
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    # Without clusters, every port is on loopback. This process read the variable when it imported Ray.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    private = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    stack.enter_context(environment(private | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+    # Ray remembers a token for the life of the process, and this one is for this Ray alone.
+    AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    stack.callback(ray.shutdown)
+    for_workers = {"HOME": str(Path.home())}
+    with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(PACKAGES):
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET)

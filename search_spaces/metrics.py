@@ -1,0 +1,37 @@
+"""The names of the metrics, their directions, and the families in which they are computed together."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    family: str
+    maximise: bool
+
+    def merit(self, value: float) -> float:
+        """The value on a scale where more is better."""
+        return value if self.maximise else -value
+
+
+def _family(family: str, maximise: str = "", minimise: str = "") -> dict[str, Metric]:
+    return {name: Metric(family, name in maximise.split()) for name in f"{maximise} {minimise}".split()}
+
+
+METRICS = {
+    **_family("grading", "qwk f1 accuracy precision recall", "mae rmse"),
+    **_family(
+        "consistency",
+        "spearman monotonicity anatomy consistency_qwk consistency_accuracy",
+        "consistency_mae consistency_rmse",
+    ),
+    **_family("inception", minimise="fid kid"),
+    **_family("clip", minimise="cmmd"),
+    **_family("vgg16", "precision_vgg16 recall_vgg16"),
+    **_family("dinov2", minimise="fd_dinov2"),
+}
+FEATURE_FAMILIES = ("inception", "clip", "vgg16", "dinov2")
+
+# What `evaluation.metrics` may ask for. A metric brings the rest of its family with it.
+EVALUATIONS = {name: name for name in ("consistency", "memorisation", "umap")} | {
+    name: metric.family for name, metric in METRICS.items() if metric.family in FEATURE_FAMILIES
+}

@@ -1,0 +1,126 @@
+"""The search-space grammar: a dotted setting name maps to a list of choices or to a range."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from search_spaces.errors import did_you_mean
+from search_spaces.models import Augmentation, Csgan, Diffusion, Regressor, Sampling
+from search_spaces.section import Positive, Section, explained
+
+Params = dict[str, Any]
+MAX_STEPS = 1000
+
+MODEL_SECTIONS: dict[str, type[Section]] = {
+    "augmentation": Augmentation,
+    "csgan": Csgan,
+    "diffusion": Diffusion,
+    "sampling": Sampling,
+    "regressor": Regressor,
+}
+SWEEPABLE = {
+    f"{section}.{name}": field for section, kind in MODEL_SECTIONS.items() for name, field in kind.model_fields.items()
+}
+
+
+class Range(Section):
+    """Numbers from `low` to `high`: any of them, those `step` apart, or any on a logarithmic scale."""
+
+    low: float
+    high: float
+    step: Positive | None = None
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g}).")
+        if self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range needs a low above 0, and no step.")
+        if self.step:
+            steps = (self.high - self.low) / self.step
+            if steps > MAX_STEPS:
+                raise ValueError(f"step {self.step:g} gives more than {MAX_STEPS} values. Leave it out or widen it.")
+            if not math.isclose(steps, round(steps)):
+                raise ValueError(f"step {self.step:g} does not lead from {self.low:g} to {self.high:g}. Adjust one.")
+        return self
+
+    def at(self, share: float) -> float:
+        """The number this far along the range."""
+        value = self.low * (self.high / self.low) ** share if self.log else self.low + (self.high - self.low) * share
+        return tidy(value)
+
+
+Dimension = list[Any] | Range
+
+
+def tidy(value: float) -> float:
+    """Without the float error that would make 0.1 + 0.2 a different setting from 0.3."""
+    return float(f"{value:.12g}")
+
+
+def is_whole(name: str) -> bool:
+    """Whether the setting takes whole numbers."""
+    return MODEL_SECTIONS[name.partition(".")[0]].takes_whole_numbers(name.partition(".")[2])
+
+
+def values(name: str, dimension: Dimension) -> list[Any] | None:
+    """Every value of a dimension, or None if there are too many to list."""
+    if isinstance(dimension, list):
+        return dimension
+    step = dimension.step or (1 if is_whole(name) and not dimension.log else None)
+    if step is None or (steps := round((dimension.high - dimension.low) / step)) > MAX_STEPS:
+        return None
+    return [dimension.at(index / steps) for index in range(steps + 1)]
+
+
+def landmarks(name: str, dimension: Dimension) -> list[Any]:
+    """Every value if they can be listed, else both ends and the middle."""
+    if listed := values(name, dimension):
+        return listed
+    assert isinstance(dimension, Range)
+    return [round(value) if is_whole(name) else value for value in map(dimension.at, (0, 0.5, 1))]
+
+
+def is_finite(space: Mapping[str, Dimension]) -> bool:
+    return all(values(name, dimension) for name, dimension in space.items())
+
+
+def grid(space: Mapping[str, Dimension]) -> Iterator[Params]:
+    """Every combination of landmarks, the last setting changing fastest."""
+    for point in itertools.product(*(landmarks(name, dimension) for name, dimension in space.items())):
+        yield dict(zip(space, point, strict=True))
+
+
+def _dotted(given: Any) -> Params:
+    """Settings by dotted name, whether they were typed so or nested under their sections."""
+    if not isinstance(given, dict | None):
+        raise ValueError(f"expected settings by name, such as sampling.guidance_scale, but found {given!r}.")
+    named: Params = {}
+    for key, value in (given or {}).items():
+        nested = key in MODEL_SECTIONS and isinstance(value, dict)
+        named |= {f"{key}.{inner}": own for inner, own in value.items()} if nested else {str(key): value}
+    for name in named:
+        if name.partition(".")[0] in ("seed", "splits", "data", "objective", "resources", "tracking", "evaluation"):
+            raise ValueError(f"{name} cannot vary within a study, whose scores must be comparable. Run one per value.")
+        if name not in SWEEPABLE:
+            raise ValueError(f"unknown setting {name!r}. {did_you_mean(name, SWEEPABLE)}")
+    return named
+
+
+def _dimensions(given: Any) -> Params:
+    space = _dotted(given)
+    for name, dimension in space.items():
+        if isinstance(dimension, dict):
+            with explained(name):
+                space[name] = Range(**dimension)
+        elif not isinstance(dimension, list | Range) or dimension == []:
+            raise ValueError(f"{name}: {dimension!r} is neither choices, such as [1, 2], nor {{low: 1, high: 2}}.")
+    return space
+
+
+Space = Annotated[dict[str, Dimension], BeforeValidator(_dimensions)]
+Fixed = Annotated[Params, BeforeValidator(_dotted)]

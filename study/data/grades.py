@@ -1,0 +1,48 @@
+"""From grades as people write them to ranks 0, 1, 2, ..."""
+
+import re
+from collections.abc import Sequence
+
+from search_spaces.errors import InputError
+from search_spaces.settings import MAX_GRADES
+from study.data.rows import Listed
+
+ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")
+
+
+def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[dict[str, int], list[str]]:
+    """Each label's rank, and the grades' names from mild to severe."""
+    origins = {image.label: image.origin for image in reversed(images)}
+    if order:
+        names = [name.strip().casefold() for name in order]
+        if len(set(names)) < len(names):
+            raise InputError(f"data.grades: {list(order)} names a grade twice.")
+        for label, origin in origins.items():
+            if label.strip().casefold() not in names:
+                raise InputError(f"{origin}: the grade {label!r} is not in data.grades {list(order)}. Correct either.")
+        return {label: names.index(label.strip().casefold()) for label in origins}, list(order)
+
+    numbers, worded = {}, {}
+    for label, origin in sorted(origins.items()):
+        if not (found := ONE_NUMBER.fullmatch(label.strip())):
+            raise InputError(
+                f"{origin}: {label!r} is not one whole-numbered grade. Give each image a grade, or a folder, such as "
+                "'2' or 'Mayo 2', or list the grades from mild to severe in data.grades."
+            )
+        numbers[label] = int(found[1])
+        # "2a" and "2b" may well be two grades, where "2", "Mayo 2" and "2.0" are one.
+        ending = re.sub(r"[\W\d_]", "", label.strip()[found.end(1) :]).casefold()
+        if ending and worded.setdefault(numbers[label], ending) != ending:
+            raise InputError(f"{origin}: {label!r} shares its number with another grade. List them all in data.grades.")
+    scale = sorted(set(numbers.values()))
+    if not 2 <= len(scale) <= MAX_GRADES:
+        raise InputError(
+            f"The data has {len(scale)} different grades ({', '.join(map(str, scale[:12]))}), and a study takes 2 to "
+            f"{MAX_GRADES}. An image's grade is the name of the folder that holds it, or the manifest's grade column."
+        )
+    if absent := next((low + 1 for low in scale[:-1] if low + 1 not in scale), None):
+        raise InputError(
+            f"No image has grade {absent}, though the grades are {scale}. Add them, or list the grades in data.grades "
+            "to treat them as evenly spaced."
+        )
+    return {label: number - scale[0] for label, number in numbers.items()}, [str(number) for number in scale]

@@ -1,0 +1,69 @@
+"""A configuration's models in MLflow's format: source code, safetensors, and nothing pickled."""
+
+import shutil
+import warnings
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, DataType
+
+from cluster.session import PACKAGES, environment
+from study.best import Entry
+
+NEEDS = ("mlflow", "numpy", "pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision")
+SIGNATURES = {
+    "regressor": ModelSignature(
+        Schema([ColSpec("binary", "image")]),
+        Schema([ColSpec("double", "severity"), ColSpec("string", "grade"), ColSpec("double", "spread")]),
+        ParamSchema([ParamSpec("fold", "long", -1)]),
+    ),
+    "generator": ModelSignature(
+        Schema([ColSpec("long", "seed"), ColSpec("binary", "image", False), ColSpec("double", "level", False)]),
+        Schema(
+            [
+                ColSpec("long", "sequence"),
+                ColSpec("double", "level"),
+                ColSpec(Array(Array(Array(DataType.long))), "pixels"),
+            ]
+        ),
+        ParamSchema([ParamSpec("fold", "long", 0), ParamSpec("step", "double", 0.25)]),
+    ),
+}
+
+
+def export_models(entry: Entry, staging: Path) -> Iterator[tuple[str, Path]]:
+    """The regressor and the generator, whichever the entry has, each with all its folds."""
+    record, finalist = entry.result.record, entry.finalist
+    config = {"preprocessing": record.preprocessing, "precision": entry.result.settings.resources.precision}
+    if finalist.regressors:
+        yield _save(entry, "regressor", finalist.regressors, config | {"grades": record.grades}, NEEDS, staging)
+    if any(finalist.generators):
+        sampling = [entry.settings(fold).sampling.model_dump() for fold in range(record.folds)]
+        needs = (*NEEDS, "diffusers", "transformers")
+        yield _save(entry, "generator", finalist.generators, config | {"sampling": sampling}, needs, staging)
+
+
+def _save(
+    entry: Entry, name: str, places: Sequence[str | None], config: dict[str, Any], needs: Sequence[str], staging: Path
+) -> tuple[str, Path]:
+    # MLflow would advise an input example, which here could only be a real image, and show a bar for each copy.
+    with warnings.catch_warnings(action="ignore"), environment({"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}):
+        mlflow.pyfunc.save_model(
+            staging / name,
+            python_model=str(Path(__file__).parent / "served" / f"{name}.py"),
+            artifacts={f"fold_{fold}": str(entry.stored(place)) for fold, place in enumerate(places) if place},
+            code_paths=[str(PACKAGES / "trainables"), str(PACKAGES / "search_spaces")],
+            model_config=config,
+            signature=SIGNATURES[name],
+            pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
+        )
+    for record in list((staging / name).rglob("stage.json")):  # it lists the grades of the training images
+        record.unlink()
+    for cache in list((staging / name).rglob("__pycache__")):
+        shutil.rmtree(cache)
+    return name, staging / name

@@ -1,0 +1,53 @@
+"""Sequences on demand, as files."""
+
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from analysis.pictures import contact_sheet, save_animation, save_synthetic
+from search_spaces.errors import InputError
+from study.best import Entry
+
+MOST_ON_A_SHEET = 12
+
+
+def generate(
+    entry: Entry,
+    folder: Path,
+    step: float | str = 0.25,
+    count: int | None = None,
+    image: Path | None = None,
+    level: float | None = None,
+    fold: int = 0,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Write each image, a contact sheet and an animation into a new or empty folder, all marked as synthetic."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder, and nothing in it will be overwritten. Choose another.")
+    generator = entry.generator(fold)
+    if image:
+        made = generator.from_image(image, step, 1 if count is None else count, seed, level)
+    else:
+        made = generator.sequences(4 if count is None else count, step, seed)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be made: {error.strerror}. Choose another place.") from None
+    is_derived = bool(image) or generator.kind == "csgan"
+    facts = {"Generator": generator.kind, "DerivedFromRealImage": str(is_derived).lower()}
+    levels, files = made.levels.tolist(), []
+    for number, sequence in enumerate(made.images):
+        for own, pixels in zip(levels, sequence, strict=True):
+            files.append(folder / f"sequence-{number:04}-level-{own:.2f}.png")
+            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], Level=f"{own:g}", **facts)
+    shown, sheet, animation = made.images[:MOST_ON_A_SHEET], folder / "sheet.png", folder / "animation.gif"
+    save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, **facts)
+    save_animation(shown, levels, animation)
+    return {
+        "levels": levels,
+        "images": list(map(str, files)),
+        "sheet": str(sheet),
+        "animation": str(animation),
+        "derived_from_real_images": is_derived,
+    }

@@ -1,0 +1,165 @@
+"""Everything that can be known, and refused, before Ray starts."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from search_spaces.errors import InputError
+from search_spaces.settings import Settings
+from search_spaces.space import Params, Space, landmarks
+from study.conclusion import final_stages
+from study.continuation import require_same_study
+from study.data.cohort import read_cohort
+from study.data.folds import Assignment, divide
+from study.graph import FoldGraph, Graph, require_generator
+from study.records import Configuration, StudyRecord
+from study.search import BASELINE, Search, arm_candidates
+from study.store import Stage, walk
+from study.weights import Revisions, Weights
+from study.workspace import Workspace
+
+CONTEXTS = 24
+MOST_FORESEEN = 200
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    workspace: Workspace
+    graph: Graph
+    record: StudyRecord | None
+    """The study as it was last run."""
+    configurations: Sequence[Configuration]
+
+    @cached_property
+    def foreseen(self) -> list[Configuration]:
+        """The configurations so far and a guess at the rest: the search's choices depend on scores yet to come."""
+        search = Search(self.settings, self.graph, self.configurations, blind=True)
+        for count, _ in enumerate(search.proposals()):
+            if count == MOST_FORESEEN:
+                break
+        return search.configurations
+
+    @cached_property
+    def work(self) -> list[Stage]:
+        """About the stages that a run would compute."""
+        wanted, finalists = [], {}
+        metric, objective = self.settings.metric, self.settings.objective
+
+        def merit(own: Configuration) -> float:
+            value = own.value(objective)
+            return -math.inf if value is None else metric.merit(value)
+
+        # The leaders so far stand in for the finalists.
+        for own in sorted(self.foreseen, key=merit, reverse=True):
+            if own.state != "failed" or own.retry:
+                settings = self.settings.configured(own.params)
+                wanted += [stage for stages in self.graph.targets(settings) for stage in stages]
+                finalists.setdefault((own.role, own.arm), settings)
+        finalists.setdefault(("baseline", None), self.settings.configured(BASELINE))
+        for settings in finalists.values():
+            wanted += [s for fold in self.graph.folds(settings) for group in final_stages(fold) for s in group]
+        return list(walk(wanted, self.workspace.store).values())
+
+    def planned(self) -> dict[str, int]:
+        return dict(sorted(Counter(stage.kind for stage in self.work).items()))
+
+
+def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
+    """Raises InputError for whatever would otherwise stop the study later. With `download`, weights must be had."""
+    folder = workspace.study(settings.name)
+    record = folder.record()
+    configurations = folder.revision(record.revision).configurations() if record else []
+    if record and configurations:
+        require_same_study(record, configurations, settings)
+    else:
+        record = None
+    graph = checked_graph(settings, record.assignment if record else None, download)
+    return Plan(settings, workspace, graph, record, configurations)
+
+
+def needed_weights(settings: Settings) -> list[Weights]:
+    return list(checked_graph(settings, None, download=False).revisions.known)
+
+
+def checked_graph(settings: Settings, assignment: Assignment | None, download: bool) -> Graph:
+    cohort = read_cohort(settings.data)
+    division = divide(cohort, settings.splits, assignment)
+    graph = Graph(settings, cohort, division, Revisions(download))
+    _check_space(graph, settings, settings.search.space, "search.space")
+    for name, arm in settings.arms.items():
+        try:
+            _check_space(graph, settings.configured(arm.set), settings.arm_space(name), "space")
+            arm_candidates(settings, name)
+        except InputError as error:
+            raise InputError(f"arms: {name}: {error}") from None
+    return graph
+
+
+def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> None:
+    """Each value must be one that can run, and each setting must be able to change the objective's key."""
+    options = {name: landmarks(name, dimension) for name, dimension in space.items()}
+    first = {name: own[0] for name, own in options.items()}
+    for point in [first, *(first | {name: value} for name, own in options.items() for value in _few(own, 50))]:
+        try:
+            configured = settings.configured(point)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        _check_configuration(graph, configured)
+
+    def key(point: Params) -> str | None:
+        try:
+            return (
+                FoldGraph(graph, settings.configured(point), 0).scoring([settings.metric.family], "validation")[0].key
+            )
+        except InputError:
+            return None
+
+    chooser = random.Random(0)
+    contexts = [first, *({name: chooser.choice(own) for name, own in options.items()} for _ in range(CONTEXTS))]
+    for name, own in options.items():
+        keys = ({key(context | {name: value}) for value in _few(own, 4)} - {None} for context in contexts)
+        if len({str(settings.canonical(first | {name: v})[name]) for v in _few(own, 4)}) > 1 and all(
+            len(k) < 2 for k in keys
+        ):
+            raise InputError(
+                f"{where}: {name} cannot affect the objective {settings.objective}, because no stage that leads to it "
+                f"reads that setting here (augmentation.source is {settings.augmentation.source}). Take it out of the "
+                "space, or fix it at one value."
+            )
+
+
+def _few(options: list[object], most: int) -> list[object]:
+    return options if len(options) <= most else [*options[: most - 1], options[-1]]
+
+
+def _check_configuration(graph: Graph, settings: Settings) -> None:
+    require_generator(settings)
+    # Building the stages also finds the weights and the synthetic folders.
+    stages = walk(stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group)
+    _check_sizes(settings, stages.values())
+    for own in (settings.regressor, *settings.judges()):
+        graph.revisions.try_backbone(own, graph.cohort.preprocessing)
+
+
+def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:
+    size, workers, kinds = settings.data.image_size, settings.resources.workers, {stage.kind for stage in stages}
+    csgan, diffusion = settings.csgan, settings.diffusion
+    latent = diffusion.pretrained or diffusion.vae
+    shrinks = {
+        "csgan": (csgan.patch << csgan.depth, "csgan.depth or csgan.patch"),
+        "diffusion": (8 if latent else diffusion.patch, "diffusion.patch"),
+    }
+    for kind in kinds & set(shrinks):
+        factor, cause = shrinks[kind]
+        smallest = factor * (2 if kind == "csgan" else 1 if diffusion.pretrained else 2 ** len(diffusion.widths))
+        if size % factor or size < smallest:
+            raise InputError(
+                f"data.image_size: {size} must be a multiple of {factor}, and at least {smallest}, for the {kind} "
+                f"model. Change it, or make the model shallower ({cause})."
+            )
+        if (batch := getattr(settings, kind).batch_size) % workers:
+            raise InputError(f"{kind}.batch_size: {batch} cannot be shared by {workers} workers. Make it a multiple.")

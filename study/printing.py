@@ -1,0 +1,149 @@
+"""The commands' answers, for people. Everything printed is plain text, whatever a name contains."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from analysis.cross_validation import Summary
+from study.best import Best, Entry
+
+CONSISTENCY = ("consistency_rmse", "consistency_mae", "consistency_accuracy", "consistency_qwk")
+QUALITY = ("fid", "kid", "cmmd", "fd_dinov2", "precision_vgg16", "recall_vgg16", "silhouette")
+MEMORISED = 0.1
+
+
+def describe(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{name.partition('.')[2]}={_number(value)}" for name, value in params.items())
+
+
+def describe_work(planned: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{count} {kind}" for kind, count in planned.items())
+    return f"Stages to compute, about: {counts}." if counts else "Every stage that is known to be needed is stored."
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def print_check(found: Mapping[str, Any]) -> None:
+    _say(f"Study {found['name']}: {found['images']:,} images of {found['patients']:,} patients.", *found["notes"])
+    _table("Images per grade", list(found["grades"]), [[f"{count:,}" for count in found["grades"].values()]])
+    pairs = enumerate(zip(found["folds"], found["fold_images"], strict=True))
+    rows = [[str(index), *(f"{len(who[role])} ({images[role]})" for role in who)] for index, (who, images) in pairs]
+    _table("Patients (images)", ["fold", "train", "validation", "test"], rows)
+    _say(describe_work(found["planned"]))
+    if found["missing_weights"]:
+        _say(f"To be downloaded by `study run` or `study fetch`: {', '.join(found['missing_weights'])}.")
+
+
+def print_status(status: Mapping[str, Any]) -> None:
+    state = "running" if status["active"] else "finished" if status["concluded"] else "stopped; `study run` goes on"
+    _say(f"Study {status['name']}: {state}.")
+    roles = {"baselines": "baseline", "configurations": "search", "arms": "arm"}
+    listed = [(own, own["arm"] or role) for key, role in roles.items() for own in status[key]]
+    rows = [
+        [str(own["number"]), role, own["state"], str(own["folds"]), _number(own["value"]), describe(own["params"])]
+        for own, role in listed
+    ]
+    _table(
+        "Configurations, on validation patients", ["#", "role", "state", "folds", status["objective"], "settings"], rows
+    )
+    rows = [
+        [k, str(own["computed"]), str(own["reused"]), duration(own["seconds"])] for k, own in status["stages"].items()
+    ]
+    _table("Stages", ["kind", "computed", "reused", "time"], rows)
+    _say(*(f"#{own['number']} failed in {own['error']}" for own, _ in listed if own["error"]))
+    _say(*(f"Now: {own['kind']} {own['share']:.0%}" for own in status["running"]))
+
+
+def print_best(best: Best) -> None:
+    settings = best.result.settings
+    entries = [("winner", best), ("real images only", best.baseline), *best.arms.items()]
+    _say("", best.verdict())
+    if best.params:
+        rotates = any(params != best.params for params in best.params_by_fold)
+        _table("The winner", ["setting", "by fold" if rotates else "value"], _winner_rows(best, rotates))
+    objective = settings.objective
+    grading = dict.fromkeys([objective, "qwk", "precision", "recall", "f1"] if "qwk" in best.test else [objective])
+    rows = [
+        [name, _spread(e.validation.get(objective)), *(_spread(e.test.get(m)) for m in grading)] for name, e in entries
+    ]
+    _table("Mean ± deviation over folds", ["", f"validation {objective}", *(f"test {name}" for name in grading)], rows)
+
+    generators = [(name, entry) for name, entry in entries if any(entry.finalist.generators)]
+    if generators:
+        beside_real = [*generators, ("real test images", best.baseline)]
+        _means("Quality, against the test patients' images", beside_real, QUALITY)
+        _means("Sequences", generators, ("spearman", "monotonicity", "anatomy", "memorised_share"))
+        _means("Requested against judged level", beside_real, ("judged_images", *CONSISTENCY))
+        if best.arms and settings.metric.family != "grading":
+            _means(
+                "The same, best 80% of sequences", generators, [f"{m}/best80" for m in ("judged_images", *CONSISTENCY)]
+            )
+    for name, entry in generators:
+        if (share := entry.test.get("memorised_share")) and share["mean"] > MEMORISED:
+            _say(f"Warning: {share['mean']:.0%} of the images of '{name}' are unusually close to a training image.")
+    _say(*(f"The arm '{name}' has no result; `study status` gives the cause." for name in best.failed_arms))
+    if best.looks > 1:
+        _say(f"The test patients have now scored {best.looks} different winners of this study. Report that.")
+    if not best.is_current:
+        _say("This is the answer of the last run that ended. The study has been extended since.")
+    _say(*(f"Picture ({name}): {file}" for name, entry in entries for file in (entry.picture, entry.umap) if file))
+
+
+def print_next(best: Best, workspace: str | None) -> None:
+    name, where = shlex.quote(best.result.name), f" --workspace {shlex.quote(workspace)}" if workspace else ""
+    commands = ["ui", f"status {name}", f"best {name} -o best.yaml"]
+    commands += [f"generate {name} -o sequences"] if best.finalist.generators[0] else []
+    _say("", "Next:", *(f"  study {command}{where}" for command in commands))
+
+
+def _winner_rows(best: Best, rotates: bool) -> list[list[str]]:
+    shown = best.params_by_fold if rotates else [best.params]
+    return [[name, ", ".join(_number(params[name]) for params in shown)] for name in best.params]
+
+
+def _means(title: str, entries: Sequence[tuple[str, Entry]], metrics: Iterable[str]) -> None:
+    if present := [metric for metric in metrics if any(metric in entry.test for _, entry in entries)]:
+        headings = [name.removeprefix("consistency_").removesuffix("/best80") for name in present]
+        rows = [[name, *(_number(e.test[m]["mean"] if m in e.test else None) for m in present)] for name, e in entries]
+        _table(title, ["", *headings], rows)
+
+
+def _spread(summary: Summary | None) -> str:
+    if summary is None:
+        return "-"
+    return f"{summary['mean']:.3f}" + ("" if summary["sd"] is None else f" ± {summary['sd']:.3f}")
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return "-" if value is None else str(value)
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:  # a log has no edge to wrap at
+        console.width = 200
+    return console
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        _console().print(line, soft_wrap=True)
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    _say("", title)
+    _console().print(table)

@@ -1,0 +1,1 @@
+"""MLflow models from code. Each file is copied into its model, and may import `trainables` alone."""

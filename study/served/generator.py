@@ -1,0 +1,44 @@
+"""The generator: a row per sequence in, with its `seed` and, to start from a real one, an `image` file's bytes.
+
+Out come a row per level: `sequence`, `level` and `pixels`. A csGAN needs the image.
+"""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+
+
+class Generator(mlflow.pyfunc.PythonModel):
+    def load_context(self, context: Any) -> None:
+        from search_spaces.models import Sampling
+        from trainables.devices import Device
+        from trainables.preprocessing import Preprocessing
+        from trainables.progressions import Progressions
+
+        config = context.model_config
+
+        @lru_cache(maxsize=1)  # five folds of Stable Diffusion would fill a card
+        def of_fold(fold: int) -> Progressions:
+            folder, sampling = Path(context.artifacts[f"fold_{fold}"]), Sampling(**config["sampling"][fold])
+            return Progressions(
+                folder, sampling, Preprocessing(**config["preprocessing"]), Device.choose(config["precision"])
+            )
+
+        self.of_fold = of_fold
+
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow enforces hints
+        params = params or {}
+        generator, step, rows = self.of_fold(params.get("fold", 0)), params.get("step", 0.25), []
+        for number, request in enumerate(model_input.to_dict("records")):
+            if isinstance(request.get("image"), bytes):
+                made = generator.from_image(request["image"], step, seed=request["seed"], level=request.get("level"))
+            else:
+                made = generator.sequences(1, step, request["seed"])
+            rows += [(number, level, image.tolist()) for level, image in zip(made.levels, made.images[0], strict=True)]
+        return pd.DataFrame(rows, columns=["sequence", "level", "pixels"])
+
+
+mlflow.models.set_model(Generator())

@@ -1,0 +1,66 @@
+"""The stages that train generators and draw from them."""
+
+from typing import Any
+
+import numpy as np
+
+from search_spaces.models import Csgan, Diffusion, Sampling
+from study.files import write_json
+from study.stages.job import IMAGES, Job, digits, open_array
+from trainables.datasets import Graded, Stack
+from trainables.devices import rank, workers
+from trainables.generation import SequenceMaker, training_sources
+
+
+def latents(job: Job) -> None:
+    from trainables.diffusion.spaces import LatentSpace
+
+    (images,), vae = job.images("images"), job.weights("vae")
+    assert vae
+    space = LatentSpace(vae, images.shape[-1], job.device)
+    job.commit(latents=space.stored_posteriors(images, job.stage.reads["mirror"]))
+
+
+def csgan(job: Job) -> None:
+    from trainables.csgan.training import CsganTrainer
+
+    reads = job.stage.reads
+    _train(job, CsganTrainer(Csgan(**reads["settings"]), job.graded(), job.device, reads["seed"], reads["mirror"]))
+
+
+def diffusion(job: Job) -> None:
+    from trainables.diffusion.training import DiffusionTrainer
+
+    reads, vae, checkpoint = job.stage.reads, job.weights("vae"), job.weights("unet")
+    job.weights("text")  # lies in the checkpoint's folder, once it is on this node
+
+    def stack(name: str) -> Stack:
+        return Stack([open_array(folder, "latents.npy") for folder in job.folders(name)] if vae else job.images(name))
+
+    real, synthetic = Graded(stack("train"), digits(reads["grades"])), None
+    if job.folders("synthetic"):
+        made = stack("synthetic")
+        cycling = np.arange(len(made)) % real.grade_count  # the csGAN's sequences, one after the other
+        synthetic = Graded(made, digits(reads["synthetic_grades"]) if "synthetic_grades" in reads else cycling)
+    settings = Diffusion(**reads["settings"], **job.stage.hints["memory"])
+    given: dict[str, Any] = {"synthetic": synthetic, "checkpoint": checkpoint, "vae": vae, "mirror": reads["mirror"]}
+    _train(job, DiffusionTrainer(settings, real, tuple(reads["shape"]), job.device, reads["seed"], **given))
+
+
+def sequences(job: Job) -> None:
+    reads = job.stage.reads
+    maker = SequenceMaker(job.folders("generator")[0], Sampling(**reads["settings"]), job.device)
+    sources = training_sources(job.graded(), reads["seed"]) if maker.kind == "csgan" else None
+    with job.result() as out:
+        shape = (reads["count"], len(reads["levels"]), *maker.image_shape)
+        images = np.lib.format.open_memmap(out / IMAGES, "w+", np.uint8, shape)
+        maker.fill(images, np.array(reads["levels"]), reads["seed"], sources, job.report)
+        images.flush()
+
+
+def _train(job: Job, trainer: Any) -> None:
+    curve = job.train(trainer)
+    if rank() == 0:
+        with job.result(workers=workers(), precision=trainer.device.precision) as out:
+            trainer.save(out)
+            write_json(out / "curve.json", curve)

@@ -1,0 +1,98 @@
+"""The stages that train a regressor or put one to use, as a grader or as a judge."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from analysis.consistency import anatomy, consistency_scores, judged_scores
+from analysis.grading import grading_scores
+from search_spaces.metrics import METRICS
+from search_spaces.models import Regressor
+from study.files import write_json
+from study.stages.job import Job, digits
+from trainables.datasets import Graded, Stack, stream
+from trainables.regressor.model import Grader
+from trainables.regressor.training import RegressorTrainer
+
+MOST_COMPARED = 2000
+
+
+def regressor(job: Job) -> None:
+    reads, real = job.stage.reads, job.graded()
+    settings, grades = Regressor(**reads["settings"]), digits(reads["validation_grades"])
+
+    def merit(severities: np.ndarray) -> float:
+        name = settings.checkpoint_metric
+        return METRICS[name].merit(grading_scores(grades, severities, real.grade_count)[name])
+
+    ranked, labelled = None, None
+    if reads.get("use") == "ranking":
+        ranked = job.sequences() if job.folders("sequences") else real
+    elif reads.get("use") == "labelled":
+        made = Stack(job.images("sequences"))
+        labelled = Graded(made, np.arange(len(made)) % real.grade_count)
+    trainer = RegressorTrainer(
+        settings,
+        real,
+        job.images("validation")[0],
+        merit,
+        job.device,
+        reads["seed"],
+        ranked=ranked,
+        labelled=labelled,
+        pretrained=job.weights("weights"),
+        mirror=reads["mirror"],
+    )
+    curve = job.train(trainer)
+    severities = trainer.kept.predictions.numpy()
+    with job.result(grading_scores(grades, severities, real.grade_count)) as out:
+        trainer.save(out)
+        np.save(out / "predictions.npy", severities)
+        write_json(out / "curve.json", curve)
+
+
+def predictions(job: Job) -> None:
+    data = job.graded("images")
+    severities = job.device.infer(_grader(job, job.folders("regressor")[0]), job.images("images")[0])
+    job.commit(grading_scores(data.grades, severities, data.grade_count), predictions=severities)
+
+
+def consistency(job: Job) -> None:
+    """The judges' view of sequences, or of real images. With several judges, plain names are their mean."""
+    grades, judges = digits(job.stage.reads["grades"]), job.folders("judges")
+    mix = np.bincount(grades)
+    if job.folders("sequences"):
+        sequences = job.sequences()
+        order, judged = np.argsort(sequences.stored_levels), []
+        for judge in judges:
+            grader = _grader(job, judge)
+            tiers = [job.device.infer(grader, tier).reshape(len(sequences), -1) for tier in job.images("sequences")]
+            judged.append(np.concatenate(tiers, axis=1)[:, order])
+        each = [consistency_scores(sequences.levels, outputs, mix) for outputs in judged]
+        whole_grades = sequences.arrays[0][:MOST_COMPARED]
+        scores = {"anatomy": anatomy(whole_grades[:, 0], whole_grades[:, -1])}
+    else:
+        judged = [job.device.infer(_grader(job, judge), job.images("images")[0]) for judge in judges]
+        each, scores = [judged_scores(grades, outputs, len(mix)) for outputs in judged], {}
+    scores |= {name: statistics.fmean(own[name] for own in each) for name in each[0]}
+    if len(each) > 1:
+        scores |= {f"{name}/judge_{index}": value for index, own in enumerate(each) for name, value in own.items()}
+    job.commit(scores, judged=np.stack(judged))
+
+
+def umap(job: Job) -> None:
+    """As many generated images as real ones, since the silhouette depends on the sizes of its two sets."""
+    from analysis.manifold import map_together
+
+    seed, generated, real = job.stage.reads["seed"], Stack(job.images("sequences")), job.graded("images")
+    levels = np.concatenate([np.tile(own.reads["levels"], own.reads["count"]) for own in job.stage.inputs["sequences"]])
+    count = min(len(generated), len(real.images), MOST_COMPARED)
+    chosen, judge = stream(seed, "umap").permutation(len(generated))[:count], _grader(job, job.folders("judges")[0])
+    features = [job.device.infer(judge.features, own) for own in (real.images[np.arange(count)], generated[chosen])]
+    points, silhouette = map_together(features[0], features[1], seed)
+    job.commit({"silhouette": silhouette}, points=points, levels=np.concatenate([real.grades[:count], levels[chosen]]))
+
+
+def _grader(job: Job, folder: Path) -> Grader:
+    return job.device.place(Grader.load(folder))

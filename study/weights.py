@@ -1,0 +1,168 @@
+"""Pretrained weights: finding them, fetching them and naming their revision. They are never replaced by random ones."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from search_spaces.errors import InputError
+from search_spaces.models import RESNET18, Regressor
+from study.store import digest
+from trainables.preprocessing import Preprocessing
+
+INCEPTION_FILE = "inception-2015-12-05.pt"
+_DIFFUSERS = ("config.json", "diffusion_pytorch_model.safetensors")
+_TRANSFORMERS = ("config.json", "preprocessor_config.json", "model.safetensors|pytorch_model.bin")
+_TOKENIZER = ("tokenizer_config.json", "vocab.json|tokenizer.json", "merges.txt|tokenizer.json")
+
+# The files that each use of a model reads. Of alternatives, the first that exists counts.
+FILES = {
+    "unet": (*(f"unet/{name}" for name in _DIFFUSERS), "scheduler/scheduler_config.json"),
+    "checkpoint's vae": tuple(f"vae/{name}" for name in _DIFFUSERS),
+    "text encoder": (
+        *("text_encoder/config.json", "text_encoder/model.safetensors"),
+        *("tokenizer/" + name.replace("|", "|tokenizer/") for name in _TOKENIZER),
+    ),
+    "vae": _DIFFUSERS,
+    "backbone": ("model.safetensors",),
+    "inception": (INCEPTION_FILE,),
+    "clip": _TRANSFORMERS,
+    "dinov2": _TRANSFORMERS,
+    "vgg16": ("config.json", "model.safetensors"),
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    setting: str
+    use: str
+    name: str | None
+    """A hub name or an absolute folder. None is clean-fid's own Inception."""
+
+    def __str__(self) -> str:
+        return f"{self.name or INCEPTION_FILE} ({self.use})"
+
+    @property
+    def is_local(self) -> bool:
+        return self.name is not None and Path(self.name).is_absolute()
+
+    def find(self, commit: str | None = None) -> Path | None:
+        """Their folder, if they are on this machine."""
+        if self.name is None or self.is_local:
+            folder = self._looked_in()
+        else:
+            from huggingface_hub import try_to_load_from_cache
+
+            first = FILES[self.use][0]
+            try:
+                cached = try_to_load_from_cache(self.name, first, revision=commit)
+            except ValueError:
+                return None
+            if not isinstance(cached, str):
+                return None
+            folder = Path(cached).parents[first.count("/")]
+        return folder if all(self._files(folder)) else None
+
+    def obtain(self, commit: str | None = None) -> Path:
+        """Their folder, downloaded if need be. Raises InputError with the place looked in and the remedy."""
+        folder, cause = self.find(commit), ""
+        if folder is None and not self.is_local:
+            try:
+                self._download(commit)
+            except Exception as error:  # the hub's client has no common error class
+                cause = f" The download failed: {str(error).strip().splitlines()[0]}"
+            folder = self.find(commit)
+        if folder is None:
+            raise InputError(
+                f"{self.setting}: the weights {self} are not in {self._looked_in()}.{cause}\nRun `study fetch` where "
+                f"there is internet and copy that folder here, or set {self.setting} to a folder with "
+                f"{', '.join(name.replace('|', ' or ') for name in FILES[self.use])}."
+            )
+        return folder
+
+    def revision(self, folder: Path) -> str:
+        """The hub's commit, or a digest of the files."""
+        if self.name and not self.is_local:
+            return folder.name
+        sums = []
+        for file in filter(None, self._files(folder)):
+            with file.open("rb") as opened:
+                sums.append(hashlib.file_digest(opened, "sha256").hexdigest())
+        return digest(sums)
+
+    def _files(self, folder: Path) -> list[Path | None]:
+        return [next(filter(Path.is_file, map(folder.joinpath, name.split("|"))), None) for name in FILES[self.use]]
+
+    def _looked_in(self) -> Path:
+        if self.name is None:
+            return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ordinal-study")
+        if self.is_local:
+            return Path(self.name)
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        return Path(HF_HUB_CACHE)
+
+    def _download(self, commit: str | None) -> None:
+        from huggingface_hub import constants, hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        if constants.HF_HUB_OFFLINE:
+            raise ConnectionError("HF_HUB_OFFLINE is set.")
+        if self.name is None:
+            from cleanfid.downloads_helper import inception_url
+            from torch.hub import download_url_to_file
+
+            self._looked_in().mkdir(parents=True, exist_ok=True)
+            download_url_to_file(inception_url, str(self._looked_in() / INCEPTION_FILE))
+            return
+        for alternatives in FILES[self.use]:
+            for name in alternatives.split("|"):
+                try:
+                    hf_hub_download(self.name, name, revision=commit)
+                    break
+                except RemoteEntryNotFoundError:
+                    continue
+
+
+@dataclass
+class Revisions:
+    """The revision of all the weights that a study has asked about. Unless `download` is set, a missing one is None."""
+
+    download: bool
+    known: dict[Weights, str | None] = field(default_factory=dict)
+    built: set[tuple[str, Weights | None]] = field(default_factory=set)
+
+    def of(self, weights: Weights) -> str:
+        if weights not in self.known:
+            folder = weights.obtain() if self.download or weights.is_local else weights.find()
+            self.known[weights] = folder and weights.revision(folder)
+        return self.known[weights] or f"missing {weights}"
+
+    def try_backbone(self, settings: Regressor, preprocessing: Preprocessing) -> None:
+        """Build a regressor other than the usual one now, so that weights that do not fit it stop nothing later."""
+        weights = backbone_weights(settings)
+        usual = settings.backbone == RESNET18 and (weights is None or settings.weights == "auto")
+        if not usual and (settings.backbone, weights) not in self.built:
+            from trainables.regressor.model import Grader
+
+            self.built.add((settings.backbone, weights))
+            try:
+                Grader(settings, preprocessing.size, preprocessing.channels, 2, weights.find() if weights else None)
+            except Exception as error:  # timm, torch and safetensors each have their own
+                raise InputError(
+                    f"regressor.backbone: {settings.backbone} cannot be built at {preprocessing.size} pixels with the "
+                    f"weights {weights}. Choose ones that belong together. ({str(error).strip()[:200]})"
+                ) from None
+
+
+def backbone_weights(settings: Regressor) -> Weights | None:
+    name = None if settings.width else settings.weights
+    if settings.backbone != RESNET18:
+        from trainables.regressor.model import default_weights
+
+        default = default_weights(settings.backbone)
+        if name == "auto" and default is None:
+            raise InputError(f"regressor.weights: timm has none for {settings.backbone}. Give a folder, or null.")
+    else:
+        default = "timm/resnet18.a1_in1k"  # known without the seconds that importing timm takes
+    return Weights("regressor.weights", "backbone", default if name == "auto" else name) if name else None

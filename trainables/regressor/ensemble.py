@@ -1,0 +1,36 @@
+"""Trained regressors as users call them: image files in, grades out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from trainables.devices import Device
+from trainables.preprocessing import ImageFile, Preprocessing
+from trainables.regressor.model import Grader
+
+CHUNK = 256
+
+
+class Ensemble:
+    """The mean of one or more folds' regressors, with the study's preprocessing."""
+
+    def __init__(self, folders: Sequence[Path], preprocessing: Preprocessing, grades: Sequence[str], device: Device):
+        self.graders = [device.place(Grader.load(folder)) for folder in folders]
+        self.preprocessing, self.grades, self.device = preprocessing, grades, device
+
+    def severities(self, pixels: np.ndarray) -> np.ndarray:
+        """Each fold's output for preprocessed images, (fold, image)."""
+        return np.stack([self.device.infer(grader, pixels) for grader in self.graders])
+
+    def predict(self, images: ImageFile | Sequence[ImageFile]) -> pd.DataFrame:
+        """A row per image: `severity` (0 is the mildest grade), the nearest `grade`'s name, and the folds' `spread`."""
+        files = [images] if isinstance(images, str | Path | bytes) else list(images)
+        chunks = (files[start : start + CHUNK] for start in range(0, len(files), CHUNK))
+        outputs = [self.severities(np.stack(list(map(self.preprocessing.read, chunk)))) for chunk in chunks]
+        folds = np.concatenate(outputs or [np.empty((1, 0))], axis=1).astype(float)
+        severity = folds.mean(0)
+        boundaries = np.arange(len(self.grades) - 1) + 0.5
+        grade = np.array(self.grades)[np.digitize(severity, boundaries)]
+        return pd.DataFrame({"severity": severity, "grade": grade, "spread": folds.std(0, ddof=min(1, len(folds) - 1))})
