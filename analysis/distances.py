@@ -58,4 +58,4 @@ def recall(generated: np.ndarray, real: np.ndarray) -> float:
 def _covariance_factor(rows: np.ndarray) -> np.ndarray:
     """A with A^T A the covariance, and no more rows than columns."""
     centred = (rows - rows.mean(0)) / np.sqrt(len(rows) - 1)
-    return np.linalg.qr(centred, mode="r") if len(rows) > rows.shape[1] else centred
+    return np.asarray(np.linalg.qr(centred, mode="r")) if len(rows) > rows.shape[1] else centred

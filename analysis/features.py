@@ -32,7 +32,7 @@ def _inception(folder: Path, device: torch.device) -> Extractor:
 
 def _normalised(batch: np.ndarray, side: int, mean: list[float], deviation: list[float]) -> Tensor:
     """Whole images at the network's size. A centre crop, as classifiers use, would hide faults at the edges."""
-    resized = np.stack([Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC) for image in batch])
+    resized = np.array([Image.fromarray(image).resize((side, side), Image.Resampling.BICUBIC) for image in batch])
     return torch.from_numpy((resized / 255 - mean) / deviation).float().permute(0, 3, 1, 2)
 
 

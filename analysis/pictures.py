@@ -55,9 +55,8 @@ def save_umap(points: np.ndarray, levels: np.ndarray, is_real: np.ndarray, file:
     figure = Figure(figsize=(7, 5.5), layout="constrained")
     axes = figure.subplots()
     for chosen, marker, label in [(~is_real, "x", "generated"), (is_real, "o", "real")]:
-        dots = axes.scatter(
-            *points[chosen].T, 12, levels[chosen], marker=marker, label=label, vmin=0, vmax=levels.max()
-        )
+        x, y = points[chosen].T
+        dots = axes.scatter(x, y, s=12, c=levels[chosen], marker=marker, label=label, vmin=0, vmax=levels.max())
     axes.set(xticks=[], yticks=[], title="UMAP of the judge's features")
     axes.legend()
     figure.colorbar(dots, label="grade, or requested level")

@@ -1,12 +1,12 @@
 """How close generated images are to real ones, overall and per grade, on one network's features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from analysis import distances
 
-MEASURES = {
+MEASURES: dict[str, dict[str, Callable[[np.ndarray, np.ndarray], float]]] = {
     "inception": {"fid": distances.frechet, "kid": distances.kid},
     "clip": {"cmmd": distances.cmmd},
     "vgg16": {"precision_vgg16": distances.precision, "recall_vgg16": distances.recall},

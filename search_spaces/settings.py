@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
@@ -172,7 +172,7 @@ class Settings(Section):
     """Seeds training, sampling and the search, but not the split."""
     objective: str = "qwk"
     """The metric, on validation patients, that picks the winner."""
-    data: Data = Field(default_factory=dict)
+    data: Data = Field(default_factory=lambda: cast(Data, {}))  # validated, so that it asks for a path
     splits: Splits = Splits()
     augmentation: Augmentation = Augmentation()
     csgan: Csgan = Csgan()

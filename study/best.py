@@ -146,6 +146,7 @@ class Best(Entry):
     def save(self, file: str | Path) -> None:
         """Write a study file that reproduces the winner's scores, with every setting spelled out."""
         file, record = Path(file), self.result.record
+        content: dict[str, Any]
         if all(params == self.params for params in self.params_by_fold):
             content = self.settings().to_store() | {"search": {"space": {}}}
         else:  # each fold chose for itself, so only the search reproduces the choice

@@ -142,9 +142,9 @@ class FoldGraph:
         }
         reads["shape"] = [self.graph.cohort.preprocessing.size, self.graph.cohort.preprocessing.channels]
         if settings.pretrained:
-            reads["unet"] = Weights("diffusion.pretrained", "unet", settings.pretrained)
-            reads["vae"] = replace(reads["unet"], use="checkpoint's vae")
-            reads["text"] = replace(reads["unet"], use="text encoder") if settings.embedder == "clip" else None
+            reads["unet"] = unet = Weights("diffusion.pretrained", "unet", settings.pretrained)
+            reads["vae"] = replace(unet, use="checkpoint's vae")
+            reads["text"] = replace(unet, use="text encoder") if settings.embedder == "clip" else None
         if settings.vae:
             reads["vae"] = Weights("diffusion.vae", "vae", settings.vae)
         train, synthetic = self.packs, []

@@ -46,7 +46,8 @@ class Plan:
     @cached_property
     def work(self) -> list[Stage]:
         """About the stages that a run would compute."""
-        wanted, finalists = [], {}
+        wanted: list[Stage] = []
+        finalists: dict[tuple[str, str | None], Settings] = {}
         metric, objective = self.settings.metric, self.settings.objective
 
         def merit(own: Configuration) -> float:

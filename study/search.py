@@ -7,6 +7,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from search_spaces.errors import InputError
@@ -49,7 +50,7 @@ class OptunaView:
 
     def __init__(self, settings: Settings, sampler: optuna.samplers.BaseSampler | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        direction = "maximize" if settings.metric.maximise else "minimize"
+        direction = StudyDirection.MAXIMIZE if settings.metric.maximise else StudyDirection.MINIMIZE
         self.study = optuna.create_study(study_name=settings.name, direction=direction, sampler=sampler)
         self.distributions = {name: distribution(settings, name, own) for name, own in settings.search.space.items()}
         self.objective, self._told = settings.objective, set[int]()

@@ -33,7 +33,7 @@ TUNE_ENVIRONMENT = {
 
 def trial(config: dict[str, Any]) -> None:
     broker = ray.get_actor(config["broker"])
-    waiting = {broker.scores.remote(config["asker"], fold): fold for fold in range(config["folds"])}
+    waiting: dict[Any, int] = {broker.scores.remote(config["asker"], fold): fold for fold in range(config["folds"])}
     while waiting:
         (ready,), _ = ray.wait(list(waiting))
         fold = waiting.pop(ready)

@@ -80,12 +80,12 @@ class Tracker:
                 artifacts = (self.workspace.root / "mlflow-artifacts").as_uri() if is_local else None
                 tags = {"mlflow.experimentKind": "custom_model_development"}
                 self.experiment = client.create_experiment(name, artifacts, tags)
-        self.runs, page = {}, None
-        while page is None or page.token:
-            page = client.search_runs(
-                [self.experiment], f"tags.`{STUDY}` = '{record.id}'", page_token=page and page.token
-            )
+        self.runs, token = {}, None
+        while True:
+            page = client.search_runs([self.experiment], f"tags.`{STUDY}` = '{record.id}'", page_token=token)
             self.runs |= {run.data.tags[PLACE]: (run.info.run_id, run.data.tags.get(CONTENT)) for run in page}
+            if not (token := page.token):
+                break
         self.client = client
 
     def _write(

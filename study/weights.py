@@ -135,7 +135,7 @@ class Revisions:
     def of(self, weights: Weights) -> str:
         if weights not in self.known:
             folder = weights.obtain() if self.download or weights.is_local else weights.find()
-            self.known[weights] = folder and weights.revision(folder)
+            self.known[weights] = weights.revision(folder) if folder else None
         return self.known[weights] or f"missing {weights}"
 
     def try_backbone(self, settings: Regressor, preprocessing: Preprocessing) -> None:

@@ -24,8 +24,10 @@ CURVE_POINTS = 100
 class Trainer(Protocol):
     seed: int
     steps: int
-    state: Mapping[str, Any]
-    """Everything that changes in training, each with a `state_dict` of tensors."""
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        """Everything that changes in training, each with a `state_dict` of tensors."""
 
     def step(self, step: int) -> dict[str, Tensor]:
         """Take step number `step`, whose draws follow from the seed and that number alone. Returns its losses."""

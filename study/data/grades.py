@@ -22,7 +22,8 @@ def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[
                 raise InputError(f"{origin}: the grade {label!r} is not in data.grades {list(order)}. Correct either.")
         return {label: names.index(label.strip().casefold()) for label in origins}, list(order)
 
-    numbers, worded = {}, {}
+    numbers: dict[str, int] = {}
+    worded: dict[int, str] = {}
     for label, origin in sorted(origins.items()):
         if not (found := ONE_NUMBER.fullmatch(label.strip())):
             raise InputError(

@@ -7,11 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import mlflow
 import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel
 
 
-class Generator(mlflow.pyfunc.PythonModel):
+class Generator(PythonModel):
     def load_context(self, context: Any) -> None:
         from search_spaces.models import Sampling
         from trainables.devices import Device
@@ -29,7 +30,7 @@ class Generator(mlflow.pyfunc.PythonModel):
 
         self.of_fold = of_fold
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow enforces hints
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         params = params or {}
         generator, step, rows = self.of_fold(params.get("fold", 0)), params.get("step", 0.25), []
         for number, request in enumerate(model_input.to_dict("records")):
@@ -41,4 +42,4 @@ class Generator(mlflow.pyfunc.PythonModel):
         return pd.DataFrame(rows, columns=["sequence", "level", "pixels"])
 
 
-mlflow.models.set_model(Generator())
+set_model(Generator())

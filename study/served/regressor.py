@@ -6,10 +6,12 @@ The parameter `fold` picks one fold's model. Its default, -1, is their ensemble.
 from pathlib import Path
 from typing import Any
 
-import mlflow
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel
 
 
-class Regressor(mlflow.pyfunc.PythonModel):
+class Regressor(PythonModel):
     def load_context(self, context: Any) -> None:
         from trainables.devices import Device
         from trainables.preprocessing import Preprocessing
@@ -22,8 +24,8 @@ class Regressor(mlflow.pyfunc.PythonModel):
             -1: Ensemble(folders, *shared)
         }
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow enforces hints
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         return self.models[(params or {}).get("fold", -1)].predict(list(model_input["image"]))
 
 
-mlflow.models.set_model(Regressor())
+set_model(Regressor())

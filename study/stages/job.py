@@ -84,9 +84,10 @@ class Job:
 
     def weights(self, name: str) -> Path | None:
         """The folder of the pretrained weights in the key, on this node."""
-        weights = self.stage.hints.get(name)
-        folder = weights and weights.obtain(self.stage.reads[name])
-        return folder / "vae" if weights and weights.use == "checkpoint's vae" else folder
+        if (weights := self.stage.hints.get(name)) is None:
+            return None
+        folder = weights.obtain(self.stage.reads[name])
+        return folder / "vae" if weights.use == "checkpoint's vae" else folder
 
     @contextmanager
     def result(self, scores: dict[str, float] | None = None, **facts: Any) -> Iterator[Path]:

@@ -22,6 +22,7 @@ def default_weights(backbone: str) -> str | None:
 class Grader(nn.Module):
     """Maps images in [-1, 1] to severities on the scale 0 to `grade_count` - 1."""
 
+    backbone: Any
     mean: Tensor
     deviation: Tensor
 
@@ -45,7 +46,7 @@ class Grader(nn.Module):
         if pretrained:
             overlay = {"file": str(pretrained / "model.safetensors"), "custom_load": False}
             options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
-        self.backbone: Any = timm.create_model(settings.backbone, **options)
+        self.backbone = timm.create_model(settings.backbone, **options)
         if settings.stages < 4:
             self.backbone.prune_intermediate_layers([settings.stages])
             self.backbone.num_features = self.backbone.feature_info[settings.stages]["num_chs"]
@@ -60,7 +61,7 @@ class Grader(nn.Module):
     @classmethod
     def load(cls, folder: Path) -> Self:
         description = read_description(folder)
-        grader = cls(**description | {"settings": Regressor(**description["settings"])})
+        grader = cls(Regressor(**description.pop("settings")), **description)
         grader.load_state_dict(read_weights(folder))
         return grader.eval()
 

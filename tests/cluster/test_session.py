@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+from cluster.launch import train_on_workers
+from cluster.resources import Allocation
+
+pytestmark = pytest.mark.usefixtures("warm_ray")
+
+
+def test_our_ray_listens_on_loopback_only():
+    listening = [
+        connection.laddr.ip
+        for process in psutil.Process().children(recursive=True)
+        if process.is_running()
+        for connection in process.net_connections("tcp")
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert listening and set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_the_head_has_a_home_that_stops_its_cloud_probe_and_workers_have_the_users():
+    head = next(own for own in psutil.Process().children() if own.name() == "gcs_server")
+    assert head.environ()["HOME"] != str(Path.home())
+    assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == str(Path.home())
+
+
+def test_a_workers_own_error_comes_out_of_ray_train(tmp_path):
+    def diverge():
+        raise FloatingPointError("diverged")
+
+    with pytest.raises(FloatingPointError, match="diverged"):
+        train_on_workers(diverge, Allocation(cpus=1, gpus=0, workers=1, slots=1), "name", tmp_path)

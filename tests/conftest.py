@@ -1,0 +1,50 @@
+"""Fixtures that several folders share. Nothing is imported from Ray or MLflow until a test asks for it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# The tests must never write to a developer's own cluster, tracking server or workspace.
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "STUDY_WORKSPACE"):
+    os.environ.pop(name, None)
+
+
+def pytest_configure():
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "STUDY_TEST_DATA" not in os.environ:
+        pytest.skip("STUDY_TEST_DATA does not name the folder of real data")
+    return Path(os.environ["STUDY_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    """A folder of small random checkpoints, each in the format of the real one."""
+    from tests.checkpoints import save_all
+
+    return save_all(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture(scope="session")
+def cached():
+    """Finds real pretrained weights, or skips the test."""
+    from study.weights import Weights
+
+    return lambda use, name: Weights("", use, name).find() or pytest.skip(f"{name} is not here; run `make weights`")
+
+
+@pytest.fixture(scope="session")
+def warm_ray():
+    """One Ray for all the tests that do not start their own, so that its workers import torch once."""
+    from cluster.session import ray_session
+
+    with ray_session(None):
+        yield

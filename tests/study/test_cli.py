@@ -1,0 +1,143 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import study
+from search_spaces.study_file import PRESETS, load_settings
+from study.cli import main
+from study.data.phantom import frames
+from study.template import reference
+from tests.study.test_tracking import runs_of
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and returns its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    stop_handler = signal.getsignal(signal.SIGTERM)
+
+    def command(*words):
+        monkeypatch.setattr(sys, "argv", ["study", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    yield command
+    signal.signal(signal.SIGTERM, stop_handler)
+
+
+@pytest.mark.parametrize(
+    ("sets", "message"),
+    [
+        (["sampling.guidence_scale=2"], "Did you mean 'guidance_scale'"),
+        (["diffusion.synthetic_ratio=2"], "less than 1"),
+        (["search.space={diffusion.synthetic_ratio: [0, 1.5]}"], "search.space: diffusion.synthetic_ratio: 1.5"),
+        (["augmentation.source=csgan"], "diffusion.min_snr_gamma cannot affect the objective"),
+        (["objective=spearman"], "augmentation.epsilon cannot affect the objective"),
+        (["diffusion.synthetic_ratio=0", "search.space={csgan.steps: [1, 2]}"], "csgan.steps cannot affect"),
+        (["objective=spearman", "augmentation.source=none", "search.space={}"], "measures a generator"),
+        (["data.path=nowhere"], "nowhere does not exist"),
+        (["data.phantom_patients=4"], "Too few patients"),
+        (["data.image_size=18"], "must be a multiple of 4"),
+        (["resources.workers=3"], "cannot be shared by 3 workers"),
+        (["diffusion.vae=./absent"], "absent (vae) are not in"),
+        (["regressor={backbone: resnet180, width: null, stages: 4}"], "Did you mean 'resnet18"),
+        (["arms={a: {set: {sampling.steps: 0}}}"], "arms: a: sampling.steps: 0"),
+        (["search.trials"], "expected dotted.name=VALUE"),
+    ],
+)
+def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(command, monkeypatch, tmp_path, sets, message):
+    monkeypatch.setattr("study.engine.ray_session", None)
+    code, out, errors = command("run", "smoke", *(word for own in sets for word in ("--set", own)))
+    assert (code, out, errors.count("Error:")) == (2, "", 1)
+    assert message in errors
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_init_writes_the_preset_with_comments_and_overwrites_nothing(command, preset):
+    assert command("init", preset)[0] == 0
+    sets = ["data.path=phantom", "name=same"]
+    assert load_settings("study.yaml", sets) == load_settings(preset, sets)
+    assert Path("study.yaml").read_text().count("#") > 10
+    assert command("init", preset)[0] == 2
+
+
+def test_check_shows_the_cohort_and_folds_and_writes_nothing(command, tmp_path):
+    found = json.loads(command("check", "smoke", "--json")[1])
+    assert (found["patients"], sum(found["grades"].values()), len(found["folds"])) == (60, found["images"], 5)
+    assert all(len({*fold["train"], *fold["validation"], *fold["test"]}) == 60 for fold in found["folds"])
+    assert "10 diffusion" in command("check", "smoke")[1]
+    assert not list(tmp_path.iterdir())
+
+
+def test_status_and_best_for_people_and_for_programs(command, smoke, monkeypatch):
+    monkeypatch.setenv("STUDY_WORKSPACE", str(smoke.workspace.root))
+    status, best = (json.loads(command(name, "smoke", "--json")[1]) for name in ("status", "best"))
+    assert max(own["value"] for own in status["configurations"]) == best["validation"]["qwk"]["mean"]
+    assert len(best["baseline"]["test"]["f1"]["folds"]) == 5
+    assert "finished" in command("status", "smoke")[1]
+    assert "real images only" in command("best", "smoke", "-o", "best.yaml")[1]
+    assert load_settings("best.yaml").regressor.listnet_weight == best["params"]["regressor.listnet_weight"]
+    code, out, _ = command("best", "smok", "--json")
+    assert code == 2 and "Did you mean 'smoke'" in json.loads(out)["error"]
+
+
+def test_generate_writes_images_a_sheet_and_an_animation_all_marked_synthetic(command, smoke):
+    where = ("--workspace", smoke.workspace.root)
+    made = json.loads(command("generate", "smoke", "-o", "made", "--step", "0.2", "--count", 2, "--json", *where)[1])
+    assert (len(made["images"]), len(set(made["images"])), made["derived_from_real_images"]) == (32, 32, False)
+    assert all(Image.open(file).info["Synthetic"] == "true" for file in [*made["images"], made["sheet"]])
+    assert Image.open(made["animation"]).n_frames == 30
+    assert b"Synthetic" in Image.open(made["animation"]).info["comment"]
+    frames(1, seed=5)[0].render(64).save("real.png")
+    edited = json.loads(command("generate", "smoke", "-o", "edited", "--image", "real.png", "--json", *where)[1])
+    assert (len(edited["images"]), edited["derived_from_real_images"]) == (13, True)
+    for words in (
+        ["-o", "made"],
+        ["-o", "x", "--step", "0.3"],
+        ["-o", "x", "--image", "absent"],
+        ["-o", "x", "--fold", 5],
+    ):
+        assert command("generate", "smoke", *words, *where)[0] == 2
+
+
+def test_a_users_analysis_py_is_named_on_import(tmp_path):
+    (tmp_path / "analysis.py").touch()
+    done = subprocess.run([sys.executable, "-c", "import study"], cwd=tmp_path, capture_output=True, text=True)
+    assert "analysis.py hides ordinal-study's own package" in done.stderr
+
+
+def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path):
+    for name in ("analysis", "trainables"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
+    sets = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=1500"]
+    words = [sys.executable, "-m", "study", "run", "smoke", "--json"]
+    words += [word for own in [*sets, "resources.checkpoint_seconds=0.5"] for word in ("--set", own)]
+    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
+        while not list(tmp_path.glob("workspace/studies/smoke/work/*/checkpoint.safetensors")):
+            assert first.poll() is None, first.stderr.read()
+            time.sleep(0.1)
+        assert study.load("smoke", tmp_path / "workspace").status()["active"]
+        os.kill(first.pid, signal.SIGINT)
+        assert "The same command goes on" in first.communicate(timeout=120)[1]
+    stopped = study.load("smoke", tmp_path / "workspace")
+    assert (first.returncode, stopped.conclusion) == (1, None)
+    assert {run.info.status for runs in runs_of(stopped).values() for run in runs} == {"KILLED"}
+    second = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert second.returncode == 0, second.stderr
+    assert json.loads(second.stdout)["test"]["qwk"]["mean"] > 0.5
+    assert [len(runs) for runs in runs_of(stopped).values()] == [1, 2, 2]
+    assert not stopped.folder.scratch.exists()
+
+
+def test_the_settings_page_is_current():
+    page = Path(__file__).parents[2] / "docs/settings.md"
+    assert page.read_text(encoding="utf-8").endswith(reference()), "run `make docs`"

@@ -1,0 +1,170 @@
+"""Whole studies, on real Ray."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import ray
+from sklearn.metrics import cohen_kappa_score
+
+import study
+from study.files import read_json
+from study.stages.job import digits
+from tests.cohorts import from_folder, write_cohort
+
+pytestmark = pytest.mark.usefixtures("warm_ray")
+TWO_FOLDS = {"splits.folds": 2, "search.space": {}, "evaluation.metrics": []}
+
+
+def run(workspace, overrides):
+    return study.run("smoke", workspace, overrides, quiet=True)
+
+
+def computed(result, *kinds):
+    return [result.status()["stages"].get(kind, {"computed": 0})["computed"] for kind in kinds]
+
+
+def test_trials_share_one_producer_of_each_stage(smoke):
+    table = smoke.table()
+    assert (list(table["state"]), list(table["folds"])) == (["complete"] * 4, [5] * 4)
+    generators = len(table.groupby(["diffusion.min_snr_gamma", "diffusion.synthetic_ratio"]))
+    assert computed(smoke, "csgan", "diffusion", "regressor") == [5, 5 * generators, 5 * (4 + 1)]
+    assert smoke.status()["stages"]["diffusion"]["reused"] >= 5 * (4 - generators) > 0
+    assert [trial.value for trial in smoke.optuna().trials] == list(table["qwk"])
+
+
+def test_the_winner_is_best_on_validation_and_only_it_and_the_baseline_meet_the_test_patients(smoke):
+    best, table = smoke.best(), smoke.table()
+    assert best.validation["qwk"]["mean"] == table["qwk"].max()
+    assert best.params == table.loc[table["qwk"].idxmax(), list(best.params)].to_dict()
+    assert (computed(smoke, "predictions"), best.looks) == ([5 + 5], 1)
+    assert not any("test" in name for own in smoke.configurations for name in own.scores[0])
+
+
+def test_test_scores_follow_from_the_exported_models_and_the_test_images(smoke):
+    best = smoke.best()
+    tested = next(
+        filter(
+            lambda f: read_json(f)["inputs"]["regressor"] == [best.finalist.regressors[2]],
+            smoke.workspace.root.glob("store/predictions/*/stage.json"),
+        )
+    )
+    facts = read_json(tested)
+    severities = best.regressor(fold=2).severities(np.load(best.stored(facts["inputs"]["images"][0]) / "images.npy"))[0]
+    expected = cohen_kappa_score(digits(facts["reads"]["grades"]), severities.round().clip(0, 3), weights="quadratic")
+    assert best.test["qwk"]["folds"][2] == pytest.approx(expected)
+    assert len(best.regressor().graders) == 5
+
+
+def test_the_baseline_differs_from_the_winner_only_in_having_no_synthetic_images(smoke):
+    best = smoke.best()
+    for places in zip(best.finalist.regressors, best.baseline.finalist.regressors, strict=True):
+        winner, baseline = (read_json(best.stored(place) / "stage.json") for place in places)
+        del winner["reads"]["use"], winner["reads"]["settings"]["listnet_weight"], winner["reads"]["settings"]["lists"]
+        assert winner["reads"] == baseline["reads"]
+        assert winner["inputs"] | {"sequences": []} == baseline["inputs"] != winner["inputs"]
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [(-0.1, "did not beat the baseline"), (0, "did not beat"), (0.1, "ahead, in 5 of 5 folds.*chance")],
+)
+def test_the_verdict_claims_no_more_than_was_measured(smoke, gain, words):
+    best = smoke.best()
+    best.test["qwk"]["folds"] = [value + gain for value in best.baseline.test["qwk"]["folds"]]
+    assert re.search(words, best.verdict())
+
+
+def test_a_finished_study_computes_nothing_and_gives_the_same_answer(smoke):
+    again = run(smoke.workspace.root, {})
+    assert again.folder.ledgers()[-1].kinds == {}
+    assert again.best().to_dict() == smoke.best().to_dict()
+
+
+@pytest.mark.parametrize(
+    "space",
+    [{"sampling.guidance_scale": [1, 5]}, {"augmentation.epsilon": [1, 0.2]}, {"regressor.listnet_weight": [0.2, 7]}],
+)
+def test_sweeping_a_cheap_setting_trains_no_generator(smoke, space):
+    result = run(smoke.workspace.root, {"name": next(iter(space)), "search.space": space, "evaluation.metrics": []})
+    assert computed(result, "csgan", "diffusion", "regressor") == [0, 0, 10]
+
+
+def test_more_trials_continue_a_study_and_each_new_winner_is_a_look(tmp_path):
+    overrides = TWO_FOLDS | {"augmentation.source": "real", "search.sampler": "grid"}
+    overrides["search.space"] = {"regressor.steps": [1, 60]}
+    first, second = (run(tmp_path, overrides | {"search.trials": trials}) for trials in (1, 2))
+    assert second.configurations[:2] == first.configurations
+    assert computed(second, "regressor") == [2 * 4]
+    best = second.best()
+    assert (best.params, best.baseline.params["regressor.steps"], best.looks) == ({"regressor.steps": 60}, 60, 2)
+    assert "uses no synthetic images" in best.verdict()
+    for change, message in [({"seed": 1}, "seed was 0 and is 1"), ({"search.space": {"regressor.steps": [1]}}, "= 60")]:
+        with pytest.raises(study.InputError, match=f"(?s)name=NEW_NAME.*{message}"):
+            run(tmp_path, overrides | change)
+
+
+def test_the_saved_winner_is_recomputed_bit_for_bit_in_an_empty_workspace(smoke, tmp_path):
+    best = smoke.best()
+    best.save(tmp_path / "best.yaml")
+    again = study.run(tmp_path / "best.yaml", tmp_path / "empty", quiet=True).best()
+    assert (again.validation, again.test) == (best.validation, best.test)
+    for place in best.finalist.regressors + best.finalist.generators:
+        assert (again.stored(place) / "model.safetensors").read_bytes() == (
+            best.stored(place) / "model.safetensors"
+        ).read_bytes()
+
+
+def test_a_corrected_label_keeps_the_split_rescores_and_is_still_reproducible(tmp_path):
+    written = write_cohort(tmp_path / "images")
+    overrides = TWO_FOLDS | from_folder(tmp_path / "images") | {"augmentation.source": "none"}
+    first = run(tmp_path / "workspace", overrides)
+    for file, _, grade in written[::9]:
+        file.rename(tmp_path / "images" / str(3 - grade) / file.name)
+    second = run(tmp_path / "workspace", overrides)
+    assert (second.record.assignment, second.record.split_is_fresh) == (first.record.assignment, False)
+    assert second.best().validation != first.best().validation
+    assert first.revision.configurations() == first.configurations
+    assert computed(second, "pack") == [3]
+    second.best().save(tmp_path / "best.yaml")
+    assert study.run(tmp_path / "best.yaml", tmp_path / "empty", quiet=True).best().test == second.best().test
+
+
+def test_a_diverged_configuration_is_failed_cannot_win_and_frees_its_resources(tmp_path):
+    overrides = TWO_FOLDS | {"diffusion.synthetic_ratio": 0, "search.space": {"diffusion.learning_rate": [1e30, 1e-3]}}
+    result = run(tmp_path, overrides)
+    (failed,) = [own for own in result.status()["configurations"] if own["state"] == "failed"]
+    assert "diverged" in failed["error"] and failed["value"] is None
+    assert result.best().params == {"diffusion.learning_rate": 1e-3}
+    assert sorted(trial.state.name for trial in result.optuna().trials) == ["COMPLETE", "FAIL"]
+    assert run(tmp_path, overrides).folder.ledgers()[-1].kinds == {}
+    assert ray.get(ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "free").remote(), timeout=60) == "free"
+    with pytest.raises(study.StudyFailed, match=r"(?s)No configuration is complete.*diverged"):
+        run(tmp_path, overrides | {"name": "hopeless", "search.space": {"diffusion.learning_rate": [1e30]}})
+
+
+def test_both_generators_train_under_ray_train_with_two_workers(tmp_path):
+    result = run(tmp_path, TWO_FOLDS | {"splits.folds": 1, "resources.workers": 2})
+    for kind in ("csgan", "diffusion"):
+        assert [read_json(file)["workers"] for file in tmp_path.glob(f"store/{kind}/*/stage.json")] == [2]
+    assert result.best().test["qwk"]["sd"] is None
+
+
+def test_a_second_driver_is_refused_while_the_first_lives(smoke):
+    with smoke.folder.driving():
+        assert smoke.status()["active"]
+        with pytest.raises(study.InputError, match="already running"):
+            run(smoke.workspace.root, {})
+    assert not smoke.status()["active"]
+
+
+def test_a_copied_workspace_serves_its_answer_and_models(smoke, tmp_path):
+    shutil.copytree(smoke.workspace.root, tmp_path / "copy")
+    best = study.load("smoke", tmp_path / "copy").best()
+    assert best.test == smoke.best().test
+    assert best.picture.is_relative_to(tmp_path)
+    assert best.generator(fold=4).sequences(count=2, step="1/3").images.shape == (2, 10, 16, 16, 3)
+    (tmp_path / "copy/workspace.json").write_text('{"format": 99}')
+    with pytest.raises(study.InputError, match="Upgrade"):
+        study.load("smoke", tmp_path / "copy")

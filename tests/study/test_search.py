@@ -1,0 +1,95 @@
+import statistics
+
+import pytest
+
+from search_spaces.study_file import load_settings
+from study.plan import checked_graph
+from study.progress import seconds_left
+from study.records import Ledger, Running, Tally
+from study.search import Search
+
+
+def searched(overrides, score=lambda params: 0.5, known=()):
+    """Every configuration that is proposed when each is scored at once by `score`."""
+    settings = load_settings("smoke", overrides)
+    search = Search(settings, checked_graph(settings, None, download=False), known)
+    for own in search.proposals():
+        own.state, own.scores = (
+            "complete",
+            {fold: {"qwk": score(own.params), "mae": score(own.params)} for fold in range(5)},
+        )
+    return search.configurations
+
+
+def params_of(configurations, role="search"):
+    return [own.params for own in configurations if own.role == role]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_no_point_runs_twice_and_an_exhausted_space_ends_the_study(sampler):
+    space = {"diffusion.min_snr_gamma": [1, 1.0, None], "sampling.guidance_scale": {"low": 1, "high": 3, "step": 0.5}}
+    points = params_of(searched({"search.space": space, "search.sampler": sampler, "search.trials": 50}))
+    assert len({tuple(point.values()) for point in points}) == len(points) == 10
+
+
+def test_points_that_compute_the_same_are_one():
+    space = {"augmentation.source": ["none", "diffusion"], "sampling.guidance_scale": [1, 2, 3]}
+    assert len(params_of(searched({"search.space": space, "search.trials": 50}))) == 4
+
+
+def test_an_empty_space_is_one_configuration_beside_its_baseline():
+    assert [own.params for own in searched({"search.space": {}})] == [{"augmentation.source": "none"}, {}]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_papers_values_come_first_and_generators_are_explored_before_more_are_paid_for(seed):
+    points = params_of(searched({"search.trials": 12, "search.trials_per_generator": 4, "seed": seed}))
+    assert list(points[0].values()) == [1, 0.3, 2, 0.5, 1]
+    generators = [(point["diffusion.min_snr_gamma"], point["diffusion.synthetic_ratio"]) for point in points]
+    assert [len(set(generators[:count])) <= count / 4 for count in (4, 8, 12)] == [True] * 3
+
+
+def test_more_trials_continue_the_search():
+    first = searched({"search.trials": 3})
+    longer = searched({"search.trials": 5}, known=first)
+    assert longer[: len(first)] == first
+    assert len({own.identity for own in longer if own.role == "search"}) == 5
+
+
+@pytest.mark.parametrize(("objective", "towards"), [("qwk", 10), ("mae", 0)])
+def test_tpe_follows_the_objectives_own_direction(objective, towards):
+    space = {"sampling.guidance_scale": {"low": 0, "high": 10}}
+    points = searched(
+        {"search.space": space, "search.trials": 30, "objective": objective},
+        lambda own: own.get("sampling.guidance_scale", 0),
+    )
+    assert statistics.median(abs(own["sampling.guidance_scale"] - towards) for own in params_of(points)[15:]) < 2
+
+
+def test_the_baseline_gets_every_regressor_setting_that_the_search_tried():
+    space = {
+        "regressor.learning_rate": [0.1, 0.01],
+        "regressor.listnet_weight": [1, 2],
+        "diffusion.widths": [[8], [16]],
+    }
+    baselines = params_of(searched({"search.space": space, "search.trials": 8}), "baseline")
+    assert sorted(own.pop("regressor.learning_rate") for own in baselines) == [0.01, 0.1]
+    assert baselines == [{"augmentation.source": "none"}] * 2
+
+
+def test_an_arm_that_ranks_tunes_its_own_listnet_weight():
+    arms = {"real": {"set": {"augmentation.source": "real"}}, "plain": {"set": {"augmentation.source": "none"}}}
+    found = [own for own in searched({"arms": arms}) if own.role == "arm"]
+    weights = [(own.arm, own.params.get("regressor.listnet_weight")) for own in found]
+    assert weights == [("real", 0.01), ("real", pytest.approx(0.1**0.5)), ("real", 10), ("plain", None)]
+
+
+def test_time_left_uses_each_kinds_own_pace_and_otherwise_the_overall_one():
+    ledger = Ledger(
+        kinds={"csgan": Tally(work=10, seconds=100)},
+        running={"key": Running(kind="diffusion", work=20, share=0.5, seconds=20)},
+    )
+    assert (
+        seconds_left({"csgan": 20, "diffusion": 40, "regressor": 5}, ledger, slots=2) == (10 * 10 + 30 * 2 + 5 * 6) / 2
+    )
+    assert seconds_left({"csgan": 20}, Ledger(), slots=2) is None

@@ -1,0 +1,44 @@
+import pytest
+from huggingface_hub import constants
+
+import study
+from study.weights import Weights
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name", "place"),
+    [
+        ({"diffusion.pretrained": "CompVis/stable-diffusion-v1-4"}, "stable-diffusion-v1-4", "hub"),
+        ({"regressor.width": None}, "resnet18.a1_in1k", "hub"),
+        ({"evaluation.metrics": ["cmmd"]}, "clip-vit-large", "hub"),
+        ({"evaluation.metrics": ["kid"]}, "inception-2015-12-05.pt", "cache"),
+        ({"arms": {"last": {"set": {"diffusion.vae": "some/vae"}}}}, "some/vae", "hub"),
+    ],
+)
+def test_missing_weights_stop_a_run_at_its_start_but_not_a_check(empty_cache, overrides, name, place):
+    with pytest.raises(study.InputError, match=f"(?s){name}.* are not in {empty_cache / place}.*study fetch"):
+        study.run("smoke", empty_cache / "workspace", overrides)
+    assert not (empty_cache / "workspace").exists()
+    assert name in " ".join(study.check("smoke", empty_cache / "workspace", overrides)["missing_weights"])
+
+
+def test_weights_that_do_not_fit_the_backbone_are_refused_at_the_start(tiny_weights, tmp_path):
+    with pytest.raises(study.InputError, match="resnet18 cannot be built"):
+        study.run("smoke", tmp_path, {"regressor.width": None, "regressor.weights": tiny_weights / "test_resnet"})
+
+
+def test_fetch_needs_no_data_and_a_hub_model_is_known_by_its_commit(cached):
+    folder = cached("backbone", "timm/resnet18.a1_in1k")
+    assert study.fetch("cpu") == {"timm/resnet18.a1_in1k (backbone)": str(folder)}
+    assert study.fetch("smoke") == {}
+    weights = Weights("", "backbone", "timm/resnet18.a1_in1k")
+    assert weights.find(weights.revision(folder)) == folder
+    assert weights.find("0" * 40) is None
