@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint weights
+.PHONY: install demo test lint weights docs
 
 install: $(INSTALLED)
 
@@ -27,3 +27,6 @@ lint: install
 # The tests that use real pretrained weights are skipped until these are here.
 weights: install
 	$(BIN)/study fetch cpu --set diffusion.vae=stabilityai/sd-vae-ft-mse --set 'evaluation.metrics=[fd_dinov2]'
+
+docs: install
+	$(BIN)/python -c 'from study.template import reference; print(reference(), end="")' > docs/settings.md

@@ -13,8 +13,9 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, listing
 
 # Ray puts the folder in which it is started first on its workers' path, where a user's analysis.py would shadow ours.
 PACKAGES = Path(__file__).resolve().parents[1]
@@ -53,6 +54,23 @@ def ray_session(address: str | None) -> Iterator[None]:
             except ConnectionError as error:
                 raise InputError(f"No Ray cluster answers at {address}: {error}") from None
         yield
+
+
+def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+def require_shared(folder: Path) -> None:
+    """Raise InputError if some node that could run a stage does not see this very folder."""
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")]
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
+        sees = ray.remote(num_cpus=0)(lambda name: Path(name).exists())
+        seen = ray.get(
+            [sees.options(scheduling_strategy=on_node(node["NodeID"])).remote(probe.name) for node in others]
+        )
+    if blind := [node["NodeManagerAddress"] for node, own in zip(others, seen, strict=True) if not own]:
+        raise InputError(f"These nodes do not see {folder}. Put --workspace on a shared file system:{listing(blind)}")
 
 
 def _start_private(stack: ExitStack) -> None:

@@ -146,7 +146,7 @@ def generate(
 @app.command()
 def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow on the workspace, to this machine only."""
-    from study.tracking import NO_TELEMETRY, local_uri
+    from study.mlflow_runs import NO_TELEMETRY, local_uri
     from study.workspace import Workspace
 
     place = Workspace(workspace)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from search_spaces.errors import InputError, listing
+from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from search_spaces.study_file import flatten
 from study.data.folds import divide
@@ -20,8 +20,8 @@ FREE = (
 )
 
 
-def require_same_study(record: StudyRecord, configurations: Sequence[Configuration], settings: Settings) -> None:
-    """Raise InputError if the new settings would make new scores incomparable with the old."""
+def incomparable_changes(record: StudyRecord, configurations: Sequence[Configuration], settings: Settings) -> list[str]:
+    """How the new settings would make new scores incomparable with the old."""
     old = Settings(**record.settings)
     before, after = flatten(old.to_store()), flatten(settings.to_store())
     free = FREE + (("evaluation.",) if settings.metric.family == "grading" else ("evaluation.metrics",))
@@ -39,11 +39,7 @@ def require_same_study(record: StudyRecord, configurations: Sequence[Configurati
             allowed = distribution(settings, name, dimension)
             if lost := [params[name] for params in searched if not holds(allowed, params[name])]:
                 changes.append(f"search.space no longer holds {name} = {lost[0]!r}, which has been scored")
-    if changes:
-        raise InputError(
-            f"The study {settings.name!r} was run with other settings, and its scores would not be comparable. Undo "
-            f"the change, or add --set name=NEW_NAME: a new study reuses every stage that it can.{listing(changes)}"
-        )
+    return changes
 
 
 def resume(

@@ -16,7 +16,6 @@ from study.graph import Graph
 from study.plan import make_plan
 from study.progress import Display
 from study.records import Ledger
-from study.result import Result
 from study.search import Search
 from study.stages.job import IMAGES
 from study.sweep import sweep
@@ -40,8 +39,8 @@ def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
                 "same configurations are scored again from whatever stages still hold."
             )
         revision, search = folder.revision(record.revision), Search(settings, plan.graph, configurations)
-        tracker = Tracker(settings, workspace, display.say)
-        stack.callback(lambda: tracker.finish(Result(settings.name, workspace)))
+        tracker = Tracker(settings, record, workspace, display.say)
+        stack.callback(tracker.finish)
         engine = Engine(settings.resources, workspace.store, folder, ledger, stack.enter_context(ExitStack()))
         write_record(engine.ledger_file, ledger)
 
@@ -50,7 +49,7 @@ def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
 
         stack.enter_context(display.live())
         stack.enter_context(_repeating(show, 1))
-        stack.enter_context(_repeating(lambda: tracker.follow(record, list(search.configurations)), 5))
+        stack.enter_context(_repeating(lambda: tracker.follow(search.configurations), 5))
         sweep(search, engine, revision)
         conclude(settings, plan.graph, search.configurations, engine.scores, workspace.store, folder, revision)
         if not any(own.retry for own in search.configurations):

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from cluster.resources import Allocation
-from cluster.session import ray_session
+from cluster.session import on_node, ray_session, require_shared
 from search_spaces.errors import InputError, StudyFailed
 from search_spaces.settings import Resources
 from study.broker import Broker
@@ -36,6 +36,7 @@ class Engine:
     def start(self) -> Allocation:
         if self.allocation is None:
             self.stack.enter_context(ray_session(self.resources.address))
+            require_shared(self.folder.path)
             self.allocation = Allocation.within(ray.cluster_resources(), self.resources)
             self.stack.enter_context(self._running(self.allocation))
         return self.allocation
@@ -64,9 +65,7 @@ class Engine:
     @contextmanager
     def _running(self, allocation: Allocation) -> Iterator[None]:
         # On the driver's node, whose loss ends the run in any case. Every waiting fold is one call in progress.
-        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-            ray.get_runtime_context().get_node_id(), False
-        )
+        here = on_node(ray.get_runtime_context().get_node_id())
         actor = ray.remote(Broker).options(
             name=self.name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=here
         )

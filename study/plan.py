@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, listing
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Space, landmarks
 from study.conclusion import final_stages
-from study.continuation import require_same_study
+from study.continuation import incomparable_changes
 from study.data.cohort import read_cohort
 from study.data.folds import Assignment, divide
 from study.graph import FoldGraph, Graph, require_generator
@@ -22,7 +22,7 @@ from study.weights import Revisions, Weights
 from study.workspace import Workspace
 
 CONTEXTS = 24
-MOST_FORESEEN = 200
+MOST_FORESEEN = 1000
 
 
 @dataclass
@@ -74,10 +74,14 @@ def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
     folder = workspace.study(settings.name)
     record = folder.record()
     configurations = folder.revision(record.revision).configurations() if record else []
-    if record and configurations:
-        require_same_study(record, configurations, settings)
-    else:
-        record = None
+    if record and (changes := incomparable_changes(record, configurations, settings)):
+        if folder.looks() or any(own.scores for own in configurations):
+            raise InputError(
+                f"The study {settings.name!r} was run with other settings, and its scores would not be comparable. "
+                f"Undo the change, or add --set name=NEW_NAME, which reuses every stage that it can:{listing(changes)}"
+            )
+        # It was stopped before its first score, so there is nothing to protect.
+        record, configurations = record.model_copy(update={"revision": record.revision + 1, "assignment": {}}), []
     graph = checked_graph(settings, record.assignment if record else None, download)
     return Plan(settings, workspace, graph, record, configurations)
 

@@ -1,11 +1,11 @@
 """What a workspace remembers of a study, besides the results of its stages."""
 
 import statistics
-import time
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
+from analysis.cross_validation import Summary, summarise
 from search_spaces.space import Params
 
 Scores = dict[str, float]
@@ -39,7 +39,13 @@ class Configuration(BaseModel):
     error: str | None = None
     retry: bool = False
     """Whether the failure lay with the machines, so that the next run tries again."""
-    started: float = Field(default_factory=time.time)
+
+    def fail(self, error: str, retry: bool) -> None:
+        self.error, self.retry, self.state = error, retry, "failed"  # the state last: other threads read it first
+
+    def summary(self) -> dict[str, Summary]:
+        """Empty unless it is complete."""
+        return summarise([self.scores[fold] for fold in sorted(self.scores)] if self.state == "complete" else [])
 
     def values(self, metric: str) -> list[float]:
         return [self.scores[fold][metric] for fold in sorted(self.scores)]

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from analysis.cross_validation import summarise
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from study.best import Best
@@ -41,10 +40,9 @@ class Result:
         rows = []
         for own in self.configurations:
             if own.role == "search":
-                folds = [own.scores[fold] for fold in sorted(own.scores)] if own.state == "complete" else []
                 row = {"number": own.number, "state": own.state, "folds": len(own.scores), **own.params}
                 row["value"] = own.value(self.settings.objective)
-                for metric, summary in summarise(folds).items():
+                for metric, summary in own.summary().items():
                     row |= {metric: summary["mean"], f"{metric}_sd": summary["sd"]}
                 rows.append(row)
         return pd.DataFrame(rows)

@@ -73,12 +73,12 @@ class Proposer(Searcher):
             return
         if "error" in outcome:
             # Divergence would happen again. Anything else, such as a lost node or a full disk, may not.
-            own.state, own.retry = "failed", outcome["error"] != "FloatingPointError"
-            own.error = f"fold {outcome['fold']}: {outcome['error']}: {outcome['message']}"
+            cause = f"fold {outcome['fold']}: {outcome['error']}: {outcome['message']}"
+            own.fail(cause, retry=outcome["error"] != "FloatingPointError")
             if outcome["error"] == "InputError":
                 self.refusal = InputError(outcome["message"])
         elif not math.isfinite(outcome["scores"][objective]):
-            own.state, own.error = "failed", f"fold {outcome['fold']}: {objective} is not finite"
+            own.fail(f"fold {outcome['fold']}: {objective} is not finite", retry=False)
         else:
             own.scores = own.scores | {
                 outcome["fold"]: {n: v for n, v in outcome["scores"].items() if math.isfinite(v)}
@@ -90,7 +90,7 @@ class Proposer(Searcher):
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         own = self.trials.pop(trial_id)
         if own.state == "running":
-            own.state, own.retry, own.error = "failed", True, "its trial's process was lost"
+            own.fail("a trial whose process was lost", retry=True)
             self.revision.save(own)
 
     # Tune stores its searcher in both these ways, but a study resumes from its records.

@@ -7,7 +7,7 @@ from pydantic.fields import FieldInfo
 
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.section import Section
-from search_spaces.settings import PHANTOM, Settings
+from search_spaces.settings import PHANTOM, Arm, Settings
 from search_spaces.study_file import PRESETS, load_settings
 
 SHOWN = {
@@ -18,6 +18,11 @@ SHOWN = {
     "resources": ("workers", "gpus"),
     "search": ("trials", "sampler"),
 }
+INTRODUCTION = """# Settings
+
+Every setting with its default, which is the full-size value; presets change some. [Studies](studies.md) explains the
+file. `make docs` writes this page from the code.
+"""
 
 
 def study_file(preset: str, name: str) -> str:
@@ -27,7 +32,11 @@ def study_file(preset: str, name: str) -> str:
     path = PHANTOM if preset in ("smoke", "demo") else "path/to/your/images"
     settings = load_settings(preset, {"data.path": path})
     content = settings.model_dump(mode="json", exclude_none=False)
-    lines = ["# docs/settings.md lists every setting.", f"extends: {_yaml(preset)}", f"name: {_yaml(name)}"]
+    lines = [
+        "# ordinal-study's docs/settings.md lists every setting.",
+        f"extends: {_yaml(preset)}",
+        f"name: {_yaml(name)}",
+    ]
     for section, names in SHOWN.items():
         owner, values = (getattr(settings, section), content[section]) if section else (settings, content)
         indent = "  " if section else ""
@@ -43,15 +52,16 @@ def study_file(preset: str, name: str) -> str:
 
 
 def reference() -> str:
-    """The tables of docs/settings.md."""
+    """docs/settings.md."""
     fields = Settings.model_fields
     sections = {
         n: f.annotation
         for n, f in fields.items()
         if isinstance(f.annotation, type) and issubclass(f.annotation, Section)
     }
-    parts = ["### Top level\n\n" + _table({name: field for name, field in fields.items() if name not in sections})]
-    parts += [f"### `{name}`\n\n{kind.__doc__}\n\n{_table(kind.model_fields)}" for name, kind in sections.items()]
+    sections["arms.NAME"] = Arm
+    parts = [INTRODUCTION, _table({name: field for name, field in fields.items() if name not in sections})]
+    parts += [f"## `{name}`\n\n{kind.__doc__}\n\n{_table(kind.model_fields)}" for name, kind in sections.items()]
     return "\n".join(parts)
 
 

@@ -33,6 +33,11 @@ class Workspace:
             raise InputError(f"{self.root} has format {found}, and this release reads {FORMAT}. Upgrade ordinal-study.")
 
     def create(self) -> None:
+        if "working_dir_files" in self.root.parts:
+            raise InputError(
+                f"The workspace {self.root} is inside a Ray job's temporary copy of its working directory, and would "
+                "vanish with it. Give --workspace an absolute folder that every node can reach."
+            )
         try:
             if not self._marker.exists():
                 write_json(self._marker, {"format": FORMAT})

@@ -37,6 +37,8 @@ regressor:
   learning_rate: 5e-3
   lists: 1
   evaluations: 4
+resources:
+  gpus: 0  # models this small gain little from a GPU, and would queue for it
 evaluation:
   sequences: 64
   step: 0.5

@@ -21,6 +21,8 @@ regressor:
   steps: 20
   learning_rate: 2e-2
   evaluations: 2
+resources:
+  gpus: null
 evaluation:
   sequences: 4
   step: 0.5

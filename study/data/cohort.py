@@ -15,7 +15,7 @@ from search_spaces.errors import InputError, listing
 from search_spaces.settings import PHANTOM, Data
 from study.data import phantom
 from study.data.folders import SUFFIXES, list_folder
-from study.data.grades import rank_grades
+from study.data.grades import rank_grades, require_one_graded_level
 from study.data.manifest import list_manifest
 from study.data.rows import Listed
 from trainables.preprocessing import UNREADABLE, Preprocessing, decode, has_colour, is_saved_grey
@@ -76,6 +76,8 @@ def read_cohort(data: Data) -> Cohort:
     images, others = list_folder(path) if path.is_dir() else (list_manifest(path), [])
     if not images:
         raise InputError(f"data.path: {path} has no images. The formats read are {', '.join(SUFFIXES)}.")
+    if path.is_dir() and not data.grades:
+        require_one_graded_level(path, images)
     ranks, grades = rank_grades(images, data.grades)
     images = _with_patients(images, data)
     digests = for_each_image(lambda image: _digest(image.file.read_bytes()), images, lambda image: image.origin)

@@ -1,13 +1,36 @@
 """From grades as people write them to ranks 0, 1, 2, ..."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from search_spaces.errors import InputError
 from search_spaces.settings import MAX_GRADES
 from study.data.rows import Listed
 
 ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")
+
+GRADE_WORD = re.compile(r"\W*(grade|mayo|mes|kl|class|score|severity|stage|level)[\W_]*\d.*", re.IGNORECASE)
+
+
+def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
+    """In `2/visit 1/a.png`, either folder could be the grade. Raises InputError unless the inner one says that it is."""
+    if all(GRADE_WORD.fullmatch(image.label) for image in images):
+        return
+    numbers, example = defaultdict(set), {}
+    for folder in {image.file.parent for image in images}:
+        for depth, name in enumerate(folder.relative_to(root).parts[:-1]):
+            if found := ONE_NUMBER.fullmatch(name):
+                numbers[depth].add(int(found[1]))
+                example[depth] = folder, name
+    for depth, own in numbers.items():
+        if len(own) > 1 and max(own) <= MAX_GRADES:
+            folder, name = example[depth]
+            raise InputError(
+                f"{folder}: either {folder.name!r} or {name!r} could be the grade. If it is {folder.name!r}, list the "
+                "innermost folders' names in data.grades. If not, use a manifest."
+            )
 
 
 def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[dict[str, int], list[str]]:

@@ -140,4 +140,4 @@ def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tm
 
 def test_the_settings_page_is_current():
     page = Path(__file__).parents[2] / "docs/settings.md"
-    assert page.read_text(encoding="utf-8").endswith(reference()), "run `make docs`"
+    assert page.read_text(encoding="utf-8") == reference(), "run `make docs`"

@@ -10,7 +10,7 @@ import pytest
 
 import study
 from study.data.phantom import frames
-from study.tracking import local_uri
+from study.mlflow_runs import local_uri
 from tests.cohorts import from_folder, write_cohort
 
 
@@ -40,7 +40,7 @@ def test_runs_nest_as_study_configuration_fold_with_means_and_deviations(smoke):
         assert (run.data.metrics["qwk"], run.data.metrics["qwk_sd"]) == pytest.approx(
             (np.mean(folds), np.std(folds, ddof=1))
         )
-    (winner,) = [run for run in runs["configuration"] if run.data.tags["study.winner"] == "true"]
+    (winner,) = [run for run in runs["configuration"] if run.data.tags.get("study.winner") == "true"]
     assert {name: float(winner.data.params[name]) for name in best.params} == best.params
     assert top.data.metrics["winner_test_qwk"] == best.test["qwk"]["mean"]
 

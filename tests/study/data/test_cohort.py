@@ -67,6 +67,12 @@ def test_an_ambiguous_grade_is_refused(written, tmp_path, name, message):
         content(tmp_path / "images", patient_pattern=PATTERN)
 
 
+def test_numbered_folders_inside_grade_folders_are_not_taken_for_the_grades(tmp_path):
+    write_cohort(tmp_path, 12, "{grade}/visit {number}/p{patient}_{number}.png")
+    with pytest.raises(InputError, match="could be the grade"):
+        content(tmp_path, patient_pattern=PATTERN)
+
+
 def test_images_without_patients_are_refused_until_the_user_says_what_they_are(written, tmp_path):
     with pytest.raises(InputError, match=r"no patient id.*patient_pattern.*one_image_per_patient"):
         content(tmp_path / "images")
