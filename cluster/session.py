@@ -65,7 +65,7 @@ def require_shared(folder: Path) -> None:
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")]
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
-        sees = ray.remote(num_cpus=0)(lambda name: Path(name).exists())
+        sees: Any = ray.remote(num_cpus=0)(lambda name: Path(name).exists())
         seen = ray.get(
             [sees.options(scheduling_strategy=on_node(node["NodeID"])).remote(probe.name) for node in others]
         )

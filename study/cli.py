@@ -173,7 +173,7 @@ def main() -> None:
             print(json.dumps({"error": str(error)}))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:
-        if stop.code != 128 + signal.SIGINT:
+        if stop.code not in (128 + signal.SIGINT, signal.SIGTERM):  # typer's code for Ctrl-C, and Ray's for a stop
             raise
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         sys.exit(1)

@@ -46,7 +46,8 @@ class Runs:
         self.told = {run.data.tags[PLACE]: run.data.tags.get(CONTENT) for run in known}
 
     def search(self, *conditions: str) -> list[Any]:
-        query, runs, token = " and ".join([f"tags.`{STUDY}` = '{self.study_id}'", *conditions]), [], None
+        query, token = " and ".join([f"tags.`{STUDY}` = '{self.study_id}'", *conditions]), None
+        runs: list[Any] = []
         while True:
             runs += (page := self.client.search_runs([self.experiment], query, page_token=token))
             if not (token := page.token):

@@ -15,7 +15,7 @@ GRADE_WORD = re.compile(r"\W*(grade|mayo|mes|kl|class|score|severity|stage|level
 
 
 def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
-    """In `2/visit 1/a.png`, either folder could be the grade. Raises InputError unless the inner one says that it is."""
+    """In `2/visit 1/a.png`, either folder could be the grade. Raises InputError unless the inner one says so."""
     if all(GRADE_WORD.fullmatch(image.label) for image in images):
         return
     numbers, example = defaultdict(set), {}
