@@ -15,5 +15,4 @@ diffusion:
   learning_rate: 2e-3
 sampling: {steps: 15, guidance_scale: 3}
 evaluation: {sequences: 12, step: 1}
-resources: {cpus: 2}
 search: {space: {}}
