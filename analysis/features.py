@@ -60,11 +60,8 @@ def _transformer(class_name: str, output: str) -> Callable[[Path, torch.device],
 def _vgg16(folder: Path, device: torch.device) -> Extractor:
     import timm
 
-    card = json.loads((folder / "config.json").read_bytes())
-    if card.get("architecture") != "vgg16":
-        raise InputError(f"evaluation.vgg16: {folder} holds a {card.get('architecture')}, not timm's vgg16.")
     network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).to(device).eval()
-    inputs = card["pretrained_cfg"]
+    inputs = json.loads((folder / "config.json").read_bytes())["pretrained_cfg"]
     return lambda batch: network(_normalised(batch, inputs["input_size"][-1], inputs["mean"], inputs["std"]).to(device))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 from search_spaces.models import RESNET18, Regressor
+from study.files import read_json
 from study.store import digest
 from trainables.preprocessing import Preprocessing
 
@@ -30,6 +31,9 @@ FILES = {
     "dinov2": _TRANSFORMERS,
     "vgg16": ("config.json", "model.safetensors"),
 }
+
+# What config.json must call a metric's network. On any other, the number would not be that metric.
+NETWORKS = {"clip": ("clip", "clip_vision_model"), "dinov2": ("dinov2",), "vgg16": ("vgg16",)}
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,12 @@ class Weights:
                 f"there is internet and copy that folder here, or set {self.setting} to a folder with "
                 f"{', '.join(name.replace('|', ' or ') for name in FILES[self.use])}."
             )
+        if self.use in NETWORKS:
+            config = read_json(folder / "config.json")
+            if (network := config.get("model_type") or config.get("architecture")) not in NETWORKS[self.use]:
+                raise InputError(
+                    f"{self.setting}: {self.name} holds a {network}. This metric is defined on {self.use}."
+                )
         return folder
 
     def revision(self, folder: Path) -> str:

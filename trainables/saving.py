@@ -8,6 +8,8 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from search_spaces.errors import InputError
+
 
 def write_tensors(tensors: Mapping[str, Tensor], file: Path, metadata: dict[str, str] | None = None) -> None:
     save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file, metadata)
@@ -25,3 +27,15 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     return load_file(folder / "model.safetensors")
+
+
+def load_pretrained(kind: Any, folder: Path) -> Any:
+    """A diffusers or transformers model. Left alone, both fill any weight that the file lacks at random."""
+    model, loading = kind.from_pretrained(
+        folder, use_safetensors=True, low_cpu_mem_usage=False, output_loading_info=True
+    )
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(
+            f"{folder} lacks {len(missing)} weights of a {kind.__name__}, such as {missing[0]}. Fetch it again."
+        )
+    return model.float()

@@ -18,7 +18,11 @@ def latents(job: Job) -> None:
     (images,), vae = job.images("images"), job.weights("vae")
     assert vae
     space = LatentSpace(vae, images.shape[-1], job.device)
-    job.commit(latents=space.stored_posteriors(images, job.stage.reads["mirror"]))
+    posteriors = []
+    for start in range(0, len(images), 64):
+        posteriors.append(space.stored_posteriors(images[start : start + 64], job.stage.reads["mirror"]))
+        job.report(min(1, (start + 64) / len(images)))
+    job.commit(latents=np.concatenate(posteriors))
 
 
 def csgan(job: Job) -> None:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -50,10 +52,11 @@ def test_grey_images_on_any_device_give_the_features_of_their_rgb_copies(family,
     np.testing.assert_allclose(extract(family, tiny_weights / family, grey, device), expected, atol=1e-2)
 
 
-@pytest.mark.parametrize(("family", "other"), [("dinov2", "clip"), ("vgg16", "test_resnet")])
-def test_another_networks_weights_are_refused_and_not_filled_at_random(family, other, tiny_weights):
-    with pytest.raises(InputError, match=other):
-        extract(family, tiny_weights / other, pixels(28), CPU)
+def test_missing_weights_are_not_filled_at_random(tiny_weights, tmp_path):
+    shutil.copytree(tiny_weights / "dinov2", tmp_path, dirs_exist_ok=True)
+    shutil.copy(tiny_weights / "clip/model.safetensors", tmp_path)
+    with pytest.raises(InputError, match="not those of a Dinov2Model"):
+        extract("dinov2", tmp_path, pixels(28), CPU)
 
 
 def test_the_real_dinov2_tells_radiographs_from_endoscopy(cached, real_data):

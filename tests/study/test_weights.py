@@ -35,6 +35,14 @@ def test_weights_that_do_not_fit_the_backbone_are_refused_at_the_start(tiny_weig
         study.run("smoke", tmp_path, {"regressor.width": None, "regressor.weights": tiny_weights / "test_resnet"})
 
 
+@pytest.mark.parametrize(
+    ("metric", "family", "other"), [("fd_dinov2", "dinov2", "clip"), ("recall_vgg16", "vgg16", "test_resnet")]
+)
+def test_a_metric_is_never_computed_on_another_networks_features(metric, family, other, tiny_weights, tmp_path):
+    with pytest.raises(study.InputError, match=f"holds a {other}"):
+        study.run("smoke", tmp_path, {"evaluation.metrics": [metric], f"evaluation.{family}": tiny_weights / other})
+
+
 def test_fetch_needs_no_data_and_a_hub_model_is_known_by_its_commit(cached):
     folder = cached("backbone", "timm/resnet18.a1_in1k")
     assert study.fetch("cpu") == {"timm/resnet18.a1_in1k (backbone)": str(folder)}

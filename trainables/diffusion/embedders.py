@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables.levels import interpolate
+from trainables.saving import load_pretrained
 
 
 class OrdinalEmbedder(nn.Module):
@@ -37,7 +38,7 @@ class TextEmbedder(nn.Module):
 
         super().__init__()
         tokenizer = CLIPTokenizer.from_pretrained(checkpoint / "tokenizer")
-        encoder = CLIPTextModel.from_pretrained(checkpoint / "text_encoder", use_safetensors=True).float().eval()
+        encoder = load_pretrained(CLIPTextModel, checkpoint / "text_encoder").eval()
         length = encoder.config.max_position_embeddings
 
         # There are few distinct levels, so the encoder stays on the CPU and out of the trained state.

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainables.devices import Device
+from trainables.saving import load_pretrained
 
 
 class PixelSpace:
@@ -27,7 +28,7 @@ class LatentSpace:
     def __init__(self, folder: Path, channels: int, device: Device) -> None:
         from diffusers import AutoencoderKL
 
-        vae = AutoencoderKL.from_pretrained(folder, use_safetensors=True, low_cpu_mem_usage=False)
+        vae = load_pretrained(AutoencoderKL, folder)
         self.vae = device.place(vae).eval().requires_grad_(False)
         self.channels, self.device, self.scale = channels, device, vae.config.scaling_factor
 

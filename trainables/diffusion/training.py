@@ -19,7 +19,7 @@ from trainables.diffusion.denoiser import Denoiser, new_unet
 from trainables.diffusion.spaces import PixelSpace
 from trainables.ema import Ema
 from trainables.optimiser import Optimiser, warm_cosine
-from trainables.saving import save_model
+from trainables.saving import load_pretrained, save_model
 
 
 def min_snr_weights(alphas_cumprod: Tensor, gamma: float | None, prediction: str) -> Tensor:
@@ -66,9 +66,7 @@ class DiffusionTrainer:
         self.sample_shape = real.images.shape[3:] if vae else (channels * settings.patch**2, side, side)
         torch.manual_seed(seed)
         if checkpoint:
-            unet = UNet2DConditionModel.from_pretrained(
-                checkpoint / "unet", use_safetensors=True, low_cpu_mem_usage=False
-            )
+            unet = load_pretrained(UNet2DConditionModel, checkpoint / "unet")
             self.scheduler = DDPMScheduler.from_pretrained(checkpoint / "scheduler", clip_sample=False)
         else:
             unet = new_unet(settings, self.sample_shape[0])
