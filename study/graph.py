@@ -156,7 +156,10 @@ class FoldGraph:
         if "vae" in reads:
             encoding = {"vae": reads["vae"], "mirror": self.settings.data.mirror}
             train, synthetic = (
-                [self._stage("latents", encoding, 10 * len(self.grades) / len(self.packs), images=[images]) for images in own]
+                [
+                    self._stage("latents", encoding, 10 * len(self.grades) / len(self.packs), images=[images])
+                    for images in own
+                ]
                 for own in (train, synthetic)
             )
         return self._stage(

@@ -61,6 +61,11 @@ def divide(cohort: Cohort, splits: Splits, stored: Assignment | None = None) -> 
     parts = {name: [row for row in cohort.rows if assignment[row.patient] == name] for name in sorted(names)}
     for name, own in parts.items():
         if absent := set(range(len(cohort.grades))) - {row.grade for row in own}:
+            if test == "given" and name == TEST:
+                raise InputError(
+                    f"The data's own test set has no image of grade {cohort.grades[min(absent)]}. Add some, or set "
+                    "splits.test to a share, such as 0.15, to divide everyone afresh."
+                )
             holders = len({row.patient for row in cohort.rows if row.grade == min(absent)})
             raise InputError(
                 f"Too few patients: {holders} have grade {cohort.grades[min(absent)]}, which leaves part {name!r} "

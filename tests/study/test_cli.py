@@ -118,9 +118,9 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
 def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path):
     for name in ("analysis", "trainables"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
-    sets = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=1500"]
+    sets = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
     words = [sys.executable, "-m", "study", "run", "smoke", "--json"]
-    words += [word for own in [*sets, "resources.checkpoint_seconds=0.5"] for word in ("--set", own)]
+    words += [word for own in [*sets, "resources.checkpoint_seconds=0.1"] for word in ("--set", own)]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         while not list(tmp_path.glob("workspace/studies/smoke/work/*/checkpoint.safetensors")):
             assert first.poll() is None, first.stderr.read()

@@ -21,7 +21,7 @@ def limuc(tmp_path_factory):
     root = tmp_path_factory.mktemp("LIMUC")
     name = "train_and_validation_sets/Mayo {grade}/UC_patient_{patient}_{number}.bmp"
     for file, patient, grade in write_cohort(root, 44, name, (352, 288)):
-        if patient >= 36:
+        if patient % 4 == 0:
             (root / f"test_set/Mayo {grade}").mkdir(parents=True, exist_ok=True)
             shutil.move(file, root / f"test_set/Mayo {grade}")
     return root

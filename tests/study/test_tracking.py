@@ -82,7 +82,9 @@ def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_a
 def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     write_cohort(tmp_path / "secret-ward", name="{grade}/secret{patient}_{number}.png")
     overrides = from_folder(tmp_path / "secret-ward") | {"data.patient_pattern": r"^(secret\d+)", "splits.folds": 1}
-    result = study.run("smoke", tmp_path / "w %41?", overrides | {"search.space": {}, "augmentation.source": "csgan"})
+    result = study.run(
+        "smoke", tmp_path / "wörk space", overrides | {"search.space": {}, "augmentation.source": "csgan"}
+    )
     files = [file for top in result.workspace.root.glob("mlflow*") for file in [top, *top.rglob("*")] if file.is_file()]
     assert result.best().picture.exists()
     assert {".db", ".safetensors"} <= {file.suffix for file in files}

@@ -17,6 +17,8 @@ from trainables.diffusion.spaces import LatentSpace, PixelSpace
 from trainables.saving import read_description, read_weights
 
 INVERSION_STEPS = 50
+# Inversion takes the detail that the model cannot draw for noise of about this size. From less, it blows that detail up.
+INVERSION_NOISE = 0.15
 
 
 class DiffusionSampler:
@@ -56,14 +58,18 @@ class DiffusionSampler:
         with self.device.autocast():
             sample = self.space.encode(self.device.images(pixels[None]))
         alphas = DDPMScheduler.from_config(self.schedule).alphas_cumprod
-        timesteps = torch.linspace(0, len(alphas) - 1, INVERSION_STEPS + 1).long()[:-1]
-        noise = self._walk(sample, alphas, timesteps, np.array([level]))
+        first = int((1 - alphas < INVERSION_NOISE**2).sum())
+        timesteps, signal = (
+            torch.linspace(first, len(alphas) - 1, INVERSION_STEPS + 1).long()[:-1],
+            alphas[first].sqrt(),
+        )
+        noise = self._walk(sample * signal, alphas, timesteps, np.array([level]))
         edited = []
         for start in range(0, len(levels), self.settings.batch_size):
             few = levels[start : start + self.settings.batch_size]
             sample = self._walk(noise.expand(len(few), -1, -1, -1), alphas, timesteps.flip(0), few)
             with self.device.autocast():
-                edited.append(to_pixels(self.space.decode(sample)))
+                edited.append(to_pixels(self.space.decode(sample / signal)))
         return np.concatenate(edited)
 
     def _walk(self, sample: Tensor, alphas: Tensor, timesteps: Tensor, levels: np.ndarray) -> Tensor:
