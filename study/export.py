@@ -62,8 +62,9 @@ def _save(
             signature=SIGNATURES[name],
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
         )
-    for record in list((staging / name).rglob("stage.json")):  # it lists the grades of the training images
-        record.unlink()
+    for per_image in ("stage.json", "predictions.npy"):  # the cohort's grades, and the model's outputs for it
+        for file in list((staging / name).rglob(per_image)):
+            file.unlink()
     for cache in list((staging / name).rglob("__pycache__")):
         shutil.rmtree(cache)
     return name, staging / name

@@ -80,8 +80,8 @@ def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_a
 
 
 def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
-    write_cohort(tmp_path / "secret-ward", name="{grade}/secret{patient}_{number}.png")
-    overrides = from_folder(tmp_path / "secret-ward") | {"data.patient_pattern": r"^(secret\d+)", "splits.folds": 1}
+    write_cohort(tmp_path / "zebulon-ward", name="{grade}/zebulon{patient}_{number}.png")
+    overrides = from_folder(tmp_path / "zebulon-ward") | {"data.patient_pattern": r"^(zebulon\d+)", "splits.folds": 1}
     result = study.run(
         "smoke", tmp_path / "wörk space", overrides | {"search.space": {}, "augmentation.source": "csgan"}
     )
@@ -89,7 +89,7 @@ def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     assert result.best().picture.exists()
     assert {".db", ".safetensors"} <= {file.suffix for file in files}
     assert not {".png", ".npy"} & {file.suffix for file in files}
-    assert not [file for file in files if b"secret" in file.read_bytes()]
+    assert not [file for file in files if b"zebulon" in file.read_bytes()]
 
 
 def test_a_tracker_that_fails_stops_nothing_and_the_next_run_catches_up(smoke, capsys):

@@ -17,7 +17,7 @@ from trainables.diffusion.spaces import LatentSpace, PixelSpace
 from trainables.saving import read_description, read_weights
 
 INVERSION_STEPS = 50
-# Inversion takes the detail that the model cannot draw for noise of about this size. From less, it blows that detail up.
+# Inversion takes the detail that the model cannot draw for noise of this size. From less, it blows that detail up.
 INVERSION_NOISE = 0.15
 
 
