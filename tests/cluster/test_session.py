@@ -12,13 +12,8 @@ pytestmark = pytest.mark.usefixtures("warm_ray")
 
 
 def test_our_ray_listens_on_loopback_only():
-    listening = [
-        connection.laddr.ip
-        for process in psutil.Process().children(recursive=True)
-        if process.is_running()
-        for connection in process.net_connections("tcp")
-        if connection.status == psutil.CONN_LISTEN
-    ]
+    ours = {os.getpid(), *(process.pid for process in psutil.Process().children(recursive=True))}
+    listening = [own.laddr.ip for own in psutil.net_connections("tcp") if own.pid in ours and own.status == "LISTEN"]
     assert listening and set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
