@@ -48,6 +48,7 @@ def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
             display.update(search.configurations, engine.poll(), engine.allocation.slots if engine.allocation else 1)
 
         stack.enter_context(display.live())
+        stack.callback(show)
         stack.enter_context(_repeating(show, 1))
         stack.enter_context(_repeating(lambda: tracker.follow(search.configurations), 5))
         sweep(search, engine, revision)
