@@ -62,14 +62,11 @@ def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
 
 def require_shared(folder: Path) -> None:
     """Raise InputError if some node that could run a stage does not see this very folder."""
-    here = ray.get_runtime_context().get_node_id()
-    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")]
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
         sees: Any = ray.remote(num_cpus=0)(lambda name: Path(name).exists())
-        seen = ray.get(
-            [sees.options(scheduling_strategy=on_node(node["NodeID"])).remote(probe.name) for node in others]
-        )
-    if blind := [node["NodeManagerAddress"] for node, own in zip(others, seen, strict=True) if not own]:
+        seen = ray.get([sees.options(scheduling_strategy=on_node(node["NodeID"])).remote(probe.name) for node in nodes])
+    if blind := [node["NodeManagerAddress"] for node, own in zip(nodes, seen, strict=True) if not own]:
         raise InputError(f"These nodes do not see {folder}. Put --workspace on a shared file system:{listing(blind)}")
 
 

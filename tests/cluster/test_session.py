@@ -7,6 +7,8 @@ import ray
 
 from cluster.launch import train_on_workers
 from cluster.resources import Allocation
+from cluster.session import require_shared
+from search_spaces.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("warm_ray")
 
@@ -22,6 +24,14 @@ def test_the_head_has_a_home_that_stops_its_cloud_probe_and_workers_have_the_use
     assert head.environ()["HOME"] != str(Path.home())
     assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == str(Path.home())
+
+
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs a path that differs between processes")
+def test_a_folder_that_a_node_does_not_see_is_refused(tmp_path, monkeypatch):
+    require_shared(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="shared file system"):
+        require_shared(Path("/proc/self/cwd"))
 
 
 def test_a_workers_own_error_comes_out_of_ray_train(tmp_path):

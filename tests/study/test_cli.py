@@ -109,6 +109,11 @@ def test_generate_writes_images_a_sheet_and_an_animation_all_marked_synthetic(co
         assert command("generate", "smoke", *words, *where)[0] == 2
 
 
+def test_a_workspace_that_would_vanish_with_its_job_is_refused(command):
+    code, _, errors = command("run", "smoke", "--workspace", "runtime_resources/working_dir_files/job/workspace")
+    assert code == 2 and "would vanish" in errors
+
+
 def test_a_users_analysis_py_is_named_on_import(tmp_path):
     (tmp_path / "analysis.py").touch()
     done = subprocess.run([sys.executable, "-c", "import study"], cwd=tmp_path, capture_output=True, text=True)

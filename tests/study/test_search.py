@@ -3,10 +3,12 @@ import statistics
 import pytest
 
 from search_spaces.study_file import load_settings
-from study.plan import checked_graph
+from study.continuation import resume
+from study.plan import checked_graph, make_plan
 from study.progress import seconds_left
 from study.records import Ledger, Running, Tally
 from study.search import Search
+from study.workspace import Workspace
 
 
 def searched(overrides, score=lambda params: 0.5, known=()):
@@ -82,6 +84,15 @@ def test_an_arm_that_ranks_tunes_its_own_listnet_weight():
     found = [own for own in searched({"arms": arms}) if own.role == "arm"]
     weights = [(own.arm, own.params.get("regressor.listnet_weight")) for own in found]
     assert weights == [("real", 0.01), ("real", pytest.approx(0.1**0.5)), ("real", 10), ("plain", None)]
+
+
+def test_a_study_that_was_stopped_before_its_first_score_may_change_its_settings(tmp_path):
+    workspace, settings = Workspace(tmp_path), load_settings("smoke")
+    folder, graph = workspace.study("smoke"), make_plan(settings, workspace, download=False).graph
+    resume(folder, settings, graph, None, [])
+    folder.revision(0).save(next(Search(settings, graph, []).proposals()))
+    plan = make_plan(load_settings("smoke", {"splits.folds": 3}), workspace, download=False)
+    assert (plan.record.revision, plan.configurations, len(plan.graph.division.folds)) == (1, [], 3)
 
 
 def test_time_left_uses_each_kinds_own_pace_and_otherwise_the_overall_one():
