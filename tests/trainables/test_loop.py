@@ -39,6 +39,15 @@ def test_resumed_training_equals_uninterrupted_bit_for_bit(kind, tmp_path):
     torch.testing.assert_close(state_of(resumed), state_of(whole), rtol=0, atol=0)
 
 
+def test_a_narrow_regressor_trains_alike_every_time_on_two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert len({str(train(tiny.regressor())) for _ in range(8)}) == 1
+    finally:
+        torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize("kind", tiny.TRAINERS)
 def test_divergence_is_an_error(kind):
     with pytest.raises(FloatingPointError, match="lower the learning rate"):

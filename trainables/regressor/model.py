@@ -19,6 +19,17 @@ def default_weights(backbone: str) -> str | None:
     return getattr(timm.models.get_pretrained_cfg(backbone), "hf_hub_id", None)
 
 
+def _subsample_before_shortcuts(backbone: nn.Module) -> None:
+    """Compute each strided 1x1 convolution as a plain one on every other pixel, which is the same function.
+
+    With few channels and several threads, oneDNN's strided kernel gives wrong weight gradients, and others each time.
+    """
+    for layer in backbone.modules():
+        if isinstance(layer, nn.Conv2d) and (layer.kernel_size, layer.stride) == ((1, 1), (2, 2)):
+            layer.stride = (1, 1)
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0][..., ::2, ::2])
+
+
 class Grader(nn.Module):
     """Maps images in [-1, 1] to severities on the scale 0 to `grade_count` - 1."""
 
@@ -47,6 +58,8 @@ class Grader(nn.Module):
             overlay = {"file": str(pretrained / "model.safetensors"), "custom_load": False}
             options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
         self.backbone = timm.create_model(settings.backbone, **options)
+        if width:
+            _subsample_before_shortcuts(self.backbone)
         if settings.stages < 4:
             self.backbone.prune_intermediate_layers([settings.stages])
             self.backbone.num_features = self.backbone.feature_info[settings.stages]["num_chs"]
