@@ -1,9 +1,11 @@
 """From scores per fold to what is reported."""
 
 import math
+import operator
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 Scores = Mapping[str, float]
 
@@ -12,6 +14,16 @@ class Summary(TypedDict):
     mean: float
     sd: float | None
     folds: list[float]
+
+
+class Gain(TypedDict):
+    """A metric minus the baseline's: the mean over folds, its interval at this `confidence`, and each fold's own."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    folds: list[float]
+    confidence: float
 
 
 def summarise(folds: Sequence[Scores]) -> dict[str, Summary]:
@@ -33,3 +45,12 @@ def best_per_fold(merits: Sequence[Sequence[float]], each_fold_alone: bool) -> l
     if each_fold_alone:
         return [max(candidates, key=lambda candidate: merits[candidate][fold]) for fold in folds]
     return [max(candidates, key=lambda candidate: statistics.fmean(merits[candidate]))] * len(folds)
+
+
+def pareto_set(merits: Sequence[Sequence[float]]) -> list[int]:
+    """For merits (candidate, objective), those that no other equals or beats on all. Ties go to the earliest."""
+    kept: list[int] = []
+    for index in sorted(range(len(merits)), key=lambda index: [-own for own in merits[index]]):
+        if not any(all(map(operator.ge, merits[other], merits[index])) for other in kept):
+            kept.append(index)
+    return kept

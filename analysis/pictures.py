@@ -1,6 +1,6 @@
 """Pictures of generated images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,27 @@ LINE = 24
 
 def contact_sheet(sequences: np.ndarray, levels: Sequence[float], title: str) -> Image.Image:
     """A row per sequence and a column per level, from uint8 (sequence, level, height, width, channel)."""
-    cell = max(SMALLEST_CELL, sequences.shape[2])
+    return _sheet(sequences, [f"{level:.3g}" for level in levels], title)
+
+
+def grade_sheet(images: Mapping[str, np.ndarray], title: str) -> Image.Image:
+    """A column of uint8 images for each grade, by its name."""
+    first = next(iter(images.values()))
+    table = np.full((max(map(len, images.values())), len(images), *first.shape[1:]), 255, np.uint8)
+    for column, own in enumerate(images.values()):
+        table[: len(own), column] = own
+    return _sheet(table, [f"grade {name}"[:20] for name in images], title, smallest=160)
+
+
+def _sheet(sequences: np.ndarray, levels: Sequence[str], title: str, smallest: int = SMALLEST_CELL) -> Image.Image:
+    cell = max(smallest, sequences.shape[2])
     pitch, font = cell + GAP, ImageFont.load_default(14)
     width = max(len(levels) * pitch, round(font.getlength(title)) + GAP) + GAP
     sheet = Image.new("RGB", (width, 2 * LINE + len(sequences) * pitch), "white")
     draw = ImageDraw.Draw(sheet)
     draw.text((GAP, LINE / 2), title, "black", font, anchor="lm")
     for column, level in enumerate(levels):
-        draw.text((GAP + column * pitch + cell / 2, 1.5 * LINE), f"{level:.3g}", "black", font, anchor="mm")
+        draw.text((GAP + column * pitch + cell / 2, 1.5 * LINE), level, "black", font, anchor="mm")
         for row, sequence in enumerate(sequences):
             image = Image.fromarray(sequence[column].squeeze()).resize((cell, cell), Image.Resampling.BICUBIC)
             sheet.paste(image, (GAP + column * pitch, 2 * LINE + row * pitch))
@@ -47,17 +60,3 @@ def save_animation(sequences: np.ndarray, levels: Sequence[float], file: Path) -
     frames[0].save(
         file, save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=pause, loop=0, comment=SYNTHETIC
     )
-
-
-def save_umap(points: np.ndarray, levels: np.ndarray, is_real: np.ndarray, file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 5.5), layout="constrained")
-    axes = figure.subplots()
-    for chosen, marker, label in [(~is_real, "x", "generated"), (is_real, "o", "real")]:
-        x, y = points[chosen].T
-        dots = axes.scatter(x, y, s=12, c=levels[chosen], marker=marker, label=label, vmin=0, vmax=levels.max())
-    axes.set(xticks=[], yticks=[], title="UMAP of the judge's features")
-    axes.legend()
-    figure.colorbar(dots, label="grade, or requested level")
-    figure.savefig(file, dpi=150)

@@ -1,37 +1,74 @@
 """What a stage asks of the cluster, and how many of them fit."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 from search_spaces.errors import InputError
-from search_spaces.settings import Resources
+from search_spaces.resources import Resources
+
+# Trainings of each kind that one fold has under way, for `workers: auto`. Every diffusion model with synthetic images
+# waits for its fold's one csGAN, but several diffusion models train side by side.
+SIDE_BY_SIDE = {"csgan": 1, "diffusion": 2}
+
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
 
 
 @dataclass(frozen=True)
 class Allocation:
+    """`cpus` and `gpus` are each worker's."""
+
     cpus: int
     gpus: float
-    workers: int
-    slots: int
-    """Stages, or workers, that can run at once."""
+    workers: int = 1
 
-    @classmethod
-    def within(cls, supply: Mapping[str, float], wanted: Resources) -> Self:
-        """Raises InputError if one training cannot fit in the `supply`, as `ray.cluster_resources` gives it."""
-        cpus, gpus = supply.get("CPU", 0), supply.get("GPU", 0)
-        share = min(gpus, 1) if wanted.gpus is None else wanted.gpus
-        slots = int(cpus // wanted.cpus)
-        if share:
-            slots = min(slots, int(gpus) * int(1 / share))
-        if slots < wanted.workers:
-            raise InputError(
-                f"resources: {wanted.workers} workers need {wanted.workers * wanted.cpus} CPUs and "
-                f"{wanted.workers * share:g} GPUs, but Ray has {cpus:g} and {gpus:g}. Ask for less, or add nodes."
-            )
-        return cls(wanted.cpus, share, wanted.workers, slots)
+    def slots(self, nodes: Sequence[Node]) -> int:
+        """How many workers fit at once. A worker spans no two nodes, and a share of a GPU no two cards."""
+        by_cores = [int(node.cpus // self.cpus) for node in nodes]
+        by_cards = [int(node.gpus) * int(1 / self.gpus + 1e-9) for node in nodes] if self.gpus else by_cores
+        return sum(map(min, by_cores, by_cards))
+
+    def fits(self, nodes: Sequence[Node]) -> bool:
+        return self.slots(nodes) >= self.workers
+
+    def load(self, nodes: Sequence[Node]) -> float:
+        """The share of the cluster that it takes."""
+        return self.workers / max(self.slots(nodes), self.workers)
 
     @property
-    def uses_train(self) -> bool:
-        """One CPU worker runs the same loop in a warm process, and spares Ray Train's start-up."""
-        return self.workers > 1 or self.gpus > 0
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def __str__(self) -> str:
+        each = f"{self.cpus} CPUs and {self.gpus:g} GPUs"
+        return each if self.workers == 1 else f"{self.workers} workers with {each} each"
+
+    def refusal(self, kind: str, nodes: Sequence[Node], limit: str = "") -> InputError:
+        shapes = [f"{count} with {own.cpus:g} CPUs and {own.gpus:g} GPUs" for own, count in Counter(nodes).items()]
+        return InputError(
+            f"resources: a {kind} stage needs {self}, but Ray's nodes are {', '.join(shapes)}{limit}. Ask for less, "
+            "or add nodes."
+        )
+
+
+@dataclass(frozen=True)
+class Provision:
+    """A study's `resources` on one cluster."""
+
+    resources: Resources
+    folds: int
+    has_gpus: bool
+
+    def allocation(self, kind: str, runs_a_model: bool, batch_size: int, nodes: Sequence[Node]) -> Allocation:
+        needs = self.resources.of(kind)
+        assert needs.cpus and needs.workers
+        gpus = (float(self.has_gpus) if needs.gpus is None else needs.gpus) if runs_a_model else 0
+        if needs.workers != "auto":
+            return Allocation(needs.cpus, gpus, needs.workers)
+        room = Allocation(needs.cpus, gpus).slots(nodes) // (self.folds * SIDE_BY_SIDE[kind])
+        workers = max(count for count in range(1, max(1, min(room, batch_size)) + 1) if batch_size % count == 0)
+        return Allocation(needs.cpus, gpus, workers)

@@ -13,12 +13,12 @@ from typing import Any
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from search_spaces.errors import InputError, listing
+from search_spaces.errors import InputError
 
 # Ray puts the folder in which it is started first on its workers' path, where a user's analysis.py would shadow ours.
 PACKAGES = Path(__file__).resolve().parents[1]
+IS_PRIVATE = "STUDY_PRIVATE_RAY"
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -51,23 +51,14 @@ def ray_session(address: str | None) -> Iterator[None]:
             try:
                 with chdir(PACKAGES):
                     ray.init(address, **QUIET)
+            except ray.exceptions.AuthenticationError:
+                raise InputError(
+                    f"The Ray cluster at {address} refused this client. Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or "
+                    "RAY_AUTH_TOKEN_PATH to the cluster's token."
+                ) from None
             except ConnectionError as error:
                 raise InputError(f"No Ray cluster answers at {address}: {error}") from None
         yield
-
-
-def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node_id, soft=False)
-
-
-def require_shared(folder: Path) -> None:
-    """Raise InputError if some node that could run a stage does not see this very folder."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
-        sees: Any = ray.remote(num_cpus=0)(lambda name: Path(name).exists())
-        seen = ray.get([sees.options(scheduling_strategy=on_node(node["NodeID"])).remote(probe.name) for node in nodes])
-    if blind := [node["NodeManagerAddress"] for node, own in zip(nodes, seen, strict=True) if not own]:
-        raise InputError(f"These nodes do not see {folder}. Put --workspace on a shared file system:{listing(blind)}")
 
 
 def _start_private(stack: ExitStack) -> None:
@@ -83,6 +74,6 @@ def _start_private(stack: ExitStack) -> None:
     AuthenticationTokenLoader.instance().reset_cache()
     stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     stack.callback(ray.shutdown)
-    for_workers = {"HOME": str(Path.home())}
+    for_workers = {"HOME": str(Path.home()), IS_PRIVATE: "1"}
     with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(PACKAGES):
         ray.init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET)

@@ -35,3 +35,8 @@ FEATURE_FAMILIES = ("inception", "clip", "vgg16", "dinov2")
 EVALUATIONS = {name: name for name in ("consistency", "memorisation", "umap")} | {
     name: metric.family for name, metric in METRICS.items() if metric.family in FEATURE_FAMILIES
 }
+
+# What the answer shows of a generator, and the `memorised_share` above which it warns.
+CONSISTENCY = ("consistency_rmse", "consistency_mae", "consistency_accuracy", "consistency_qwk")
+QUALITY = ("fid", "kid", "cmmd", "fd_dinov2", "precision_vgg16", "recall_vgg16", "silhouette")
+MEMORISED = 0.1

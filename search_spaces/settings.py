@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
@@ -9,18 +10,48 @@ from pydantic import Field, field_validator, model_validator
 from search_spaces.errors import did_you_mean
 from search_spaces.metrics import EVALUATIONS, METRICS, Metric
 from search_spaces.models import Augmentation, Csgan, Diffusion, LevelStep, Regressor, Sampling
-from search_spaces.section import Count, Positive, Section, Seed, Weight, explained
-from search_spaces.space import Fixed, Params, Range, Space, is_finite, is_whole, landmarks, values
+from search_spaces.resources import GENERATORS, Resources
+from search_spaces.section import Count, Positive, Section, Seed, explained
+from search_spaces.space import Fixed, Params, Range, Space, condition, is_finite, is_whole, landmarks, values
 
 PHANTOM = "phantom"
 MAX_GRADES = 10
+MAX_TRIALS = 10_000
+
+
+def listed_folds(folder: str) -> list[Path]:
+    numbered = [own for own in Path(folder).glob("fold_*") if own.name.removeprefix("fold_").isdecimal()]
+    return sorted(numbered, key=lambda own: int(own.name.removeprefix("fold_")))
+
+
+class Columns(Section):
+    """A manifest's own headings, where they are not these."""
+
+    path: str = "path"
+    """The image's file."""
+    patient: str = "patient"
+    """The patient's id."""
+    grade: str = "grade"
+    """The image's grade."""
+    split: str = "split"
+    """Optional: `test`, `validation`, or anything else for training."""
+
+    @model_validator(mode="after")
+    def _differ(self) -> Self:
+        if len({own.strip().casefold() for own in self.model_dump().values()}) < len(type(self).model_fields):
+            raise ValueError("two of them name the same column. Give each its own.")
+        return self
 
 
 class Data(Section):
     """The graded images."""
 
     path: str = ""
-    """Required: a folder of grade folders, a CSV manifest, or `phantom`."""
+    """Required: a folder of grade folders, a manifest (CSV, TSV or Excel), or `phantom`."""
+    columns: Columns = Columns()
+    """A manifest's own headings."""
+    exclude: str | None = None
+    """A text file that names, one a line, the files, folders or patients to leave out."""
     patient_pattern: str | None = None
     """A regular expression on the file name, whose first group is the patient."""
     one_image_per_patient: bool = False
@@ -72,13 +103,31 @@ class Splits(Section):
     """Cross-validation folds. 1 is a single split that validates on 15% of the patients."""
     test: Any = None
     """A share of patients, `given` (the data's own) or `rotate`. Unset: `given` if there is one, else 0.15."""
+    validation: Literal["given", "drawn"] | None = None
+    """With one fold: the data's own validation set, or 15% of the patients. Unset: the data's own if it has one."""
+    lists: str | None = None
+    """A folder of `fold_N/train.json` and `val.json`, as LIMUC publishes. `folds` is then all of them, unless set."""
     seed: Seed = 0
     """Seeds the division, and nothing else."""
     assignment: str | None = None
     """A file of patients' parts to start from, as `study best -o` writes when a fresh split would differ."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _given_folds_count_themselves(cls, given: Any) -> Any:
+        match given:
+            case {"lists": str(folder)}:
+                return {"folds": max(1, len(listed_folds(folder)))} | given
+            case {"validation": "given"}:
+                return {"folds": 1} | given
+        return given
+
     @model_validator(mode="after")
     def _test_is_known(self) -> Self:
+        if self.validation == "given" and self.folds > 1:
+            raise ValueError(f"validation: given makes one fold, not {self.folds}. Set folds to 1.")
+        if self.lists and self.test not in (None, "given"):
+            raise ValueError(f"lists decide who is tested, so test cannot be {self.test}. Leave it unset.")
         if self.test not in (None, "given", "rotate") and not (isinstance(self.test, float) and 0 < self.test <= 0.5):
             raise ValueError(f"test: {self.test!r} is not a share above 0 and up to 0.5, 'given' or 'rotate'.")
         if self.test == "rotate" and self.folds < 3:
@@ -115,23 +164,6 @@ class Evaluation(Section):
         return metrics
 
 
-class Resources(Section):
-    """What a stage runs on."""
-
-    workers: Annotated[int, Field(ge=1, le=1024)] = 1
-    """Ray Train workers for each generator. They share its batch."""
-    cpus: Annotated[int, Field(ge=1)] = 1
-    """Cores, and threads, for each stage or worker."""
-    gpus: Annotated[Weight, Field(le=1)] | None = None
-    """The share of a GPU for each stage or worker that runs a model. Unset: 1 if the cluster has any, else 0."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 where the hardware has it; otherwise fp16 on a GPU and fp32 on a CPU."""
-    checkpoint_seconds: Positive = 300
-    """Time between a training's checkpoints."""
-    address: str | None = None
-    """A Ray cluster to join. Unset: `RAY_ADDRESS`, or else a private Ray on this machine."""
-
-
 class Tracking(Section):
     """Where MLflow keeps its record."""
 
@@ -139,19 +171,35 @@ class Tracking(Section):
     """Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the workspace."""
     experiment: str | None = None
     """Unset: the study's name."""
+    derived_pictures: bool = False
+    """Also send a csGAN's pictures, which are real images slightly changed."""
 
 
 class Search(Section):
     """The sweep."""
 
-    trials: Annotated[int, Field(ge=1, le=10_000)] = 40
-    """Configurations to score. Raise it and run again to go on."""
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = 40
+    """Configurations to try. Raise it and run again to go on. null leaves the budget to `hours`."""
+    hours: Positive | None = None
+    """No configuration starts once the study's runs have lasted this long in all. Those under way finish."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     """How configurations are proposed."""
-    trials_per_generator: Count = 4
-    """Configurations tried on each trained generator, on average, before another is paid for."""
+    race: bool = True
+    """Stop a configuration that is clearly behind on the folds that it has."""
+    trials_per_generator: Count | None = None
+    """Configurations tried for each generator that is paid for. Unset: from what each costs."""
     space: Space = Field(default_factory=dict)
     """Dotted setting names, each with choices or a range `{low, high}` with `step` or `log`."""
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        if self.trials is None and self.hours is None:
+            raise ValueError("without trials and hours it would never end. Set one.")
+        return self
+
+    @property
+    def most_trials(self) -> int:
+        return self.trials or MAX_TRIALS
 
 
 class Arm(Section):
@@ -171,7 +219,9 @@ class Settings(Section):
     seed: Seed = 0
     """Seeds training, sampling and the search, but not the split."""
     objective: str = "qwk"
-    """The metric, on validation patients, that picks the winner."""
+    """The metric, on validation patients, that picks the winner. A list fills `other_objectives` too."""
+    other_objectives: tuple[str, ...] = ()
+    """More metrics that the search pursues. The answer then includes the Pareto set."""
     data: Data = Field(default_factory=lambda: cast(Data, {}))  # validated, so that it asks for a path
     splits: Splits = Splits()
     augmentation: Augmentation = Augmentation()
@@ -193,12 +243,21 @@ class Settings(Section):
             raise ValueError(f"{name!r} cannot name a study. Use up to 80 ordinary characters.")
         return name
 
-    @field_validator("objective")
+    @model_validator(mode="before")
     @classmethod
-    def _is_a_metric(cls, objective: str) -> str:
-        if objective.lower() not in METRICS:
-            raise ValueError(f"unknown metric {objective!r}. {did_you_mean(objective, METRICS)}")
-        return objective.lower()
+    def _objectives_may_be_listed(cls, given: Any) -> Any:
+        match given:
+            case {"objective": [first, *others]}:
+                return given | {"objective": first, "other_objectives": others}
+        return given
+
+    @field_validator("objective", "other_objectives")
+    @classmethod
+    def _are_metrics(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        names = tuple(name.lower() for name in ([given] if isinstance(given, str) else given))
+        if unknown := [name for name in names if name not in METRICS]:
+            raise ValueError(f"unknown metric {unknown[0]!r}. {did_you_mean(unknown[0], METRICS)}")
+        return names[0] if isinstance(given, str) else names
 
     @model_validator(mode="after")
     def _search_is_sound(self) -> Self:
@@ -222,6 +281,30 @@ class Settings(Section):
     @property
     def metric(self) -> Metric:
         return METRICS[self.objective]
+
+    @property
+    def objectives(self) -> list[str]:
+        return list(dict.fromkeys([self.objective, *self.other_objectives]))
+
+    @property
+    def families(self) -> list[str]:
+        """Those of the objectives, each once."""
+        return list(dict.fromkeys(METRICS[name].family for name in self.objectives))
+
+    @property
+    def reads_generated(self) -> bool:
+        """Whether the regressor learns from a generator's images."""
+        is_used = self.augmentation.use == "labelled" or self.regressor.listnet_weight > 0
+        return is_used and self.augmentation.source in GENERATORS
+
+    @property
+    def is_raced(self) -> bool:
+        """Under `rotate`, one fold's validation patients are another's test patients, and must not decide for it."""
+        return self.search.race and self.splits.test != "rotate"
+
+    def merits(self, scores: Mapping[str, float]) -> list[float]:
+        """Each objective's score, on a scale where more is better."""
+        return [METRICS[name].merit(scores[name]) for name in self.objectives]
 
     def value(self, name: str) -> Any:
         """A model setting by its dotted name, as JSON would hold it."""
@@ -257,6 +340,21 @@ class Settings(Section):
         """The values as the settings hold them, so that 1 and 1.0, or 0.33 and 1/3, are one configuration."""
         configured = self.configured(params)
         return {name: configured.value(name) for name in params}
+
+    def applicable(self, params: Mapping[str, Any], space: Space) -> Params:
+        """The canonical values, without those whose `when` does not hold."""
+        kept = dict(params)
+
+        def holds(name: str, allowed: list[Any]) -> bool:
+            if name in space and name not in kept:  # it stands above, and its own condition failed
+                return False
+            held = [self.canonical({name: value}) for value in (kept.get(name, self.value(name)), *allowed)]
+            return held[0] in held[1:]
+
+        for name, dimension in space.items():
+            if not all(holds(*pair) for pair in condition(dimension).items()):
+                kept.pop(name, None)
+        return self.canonical(kept)
 
     def arm_space(self, name: str) -> Space:
         arm, weight = self.arms[name], "regressor.listnet_weight"

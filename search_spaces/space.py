@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from search_spaces.errors import did_you_mean
 from search_spaces.models import Augmentation, Csgan, Diffusion, Regressor, Sampling
@@ -26,7 +27,21 @@ SWEEPABLE = {
 }
 
 
-class Range(Section):
+class Conditional(Section):
+    when: dict[str, list[Any]] = Field(default_factory=dict)
+    """Other settings, each with the values under which this one is swept."""
+
+    @field_validator("when", mode="before")
+    @classmethod
+    def _names_settings(cls, given: Any) -> Params:
+        return {name: own if isinstance(own, list) else [own] for name, own in _dotted(given).items()}
+
+
+class Choices(Conditional):
+    choices: Annotated[list[Any], Field(min_length=1)]
+
+
+class Range(Conditional):
     """Numbers from `low` to `high`: any of them, those `step` apart, or any on a logarithmic scale."""
 
     low: float
@@ -53,13 +68,28 @@ class Range(Section):
         value = self.low * (self.high / self.low) ** share if self.log else self.low + (self.high - self.low) * share
         return tidy(value)
 
+    def share_of(self, value: float) -> float:
+        """The inverse of `at`."""
+        if self.log:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
 
-Dimension = list[Any] | Range
+
+Dimension = list[Any] | Range | Choices
+
+
+def condition(dimension: Dimension) -> dict[str, list[Any]]:
+    return {} if isinstance(dimension, list) else dimension.when
 
 
 def tidy(value: float) -> float:
     """Without the float error that would make 0.1 + 0.2 a different setting from 0.3."""
     return float(f"{value:.12g}")
+
+
+def without_folders(value: Any) -> Any:
+    """A setting's value for others to read, which names no folder of this machine."""
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def is_whole(name: str) -> bool:
@@ -71,6 +101,8 @@ def values(name: str, dimension: Dimension) -> list[Any] | None:
     """Every value of a dimension, or None if there are too many to list."""
     if isinstance(dimension, list):
         return dimension
+    if isinstance(dimension, Choices):
+        return dimension.choices
     step = dimension.step or (1 if is_whole(name) and not dimension.log else None)
     if step is None or (steps := round((dimension.high - dimension.low) / step)) > MAX_STEPS:
         return None
@@ -116,9 +148,11 @@ def _dimensions(given: Any) -> Params:
     for name, dimension in space.items():
         if isinstance(dimension, dict):
             with explained(name):
-                space[name] = Range(**dimension)
-        elif not isinstance(dimension, list | Range) or dimension == []:
+                space[name] = (Choices if "choices" in dimension else Range).model_validate(dimension)
+        elif not isinstance(dimension, list | Conditional) or dimension == []:
             raise ValueError(f"{name}: {dimension!r} is neither choices, such as [1, 2], nor {{low: 1, high: 2}}.")
+        if later := [other for other in list(space)[list(space).index(name) :] if other in condition(space[name])]:
+            raise ValueError(f"{name}: its `when` names {later[0]}, which must then stand above it in the space.")
     return space
 
 

@@ -17,7 +17,10 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 SPACE = "search.space"
 WHOLE = (SPACE, "arms")  # a layer that gives one of these replaces the inherited one
-PATHS = ("data.path", "splits.assignment", "diffusion.synthetic_folder", "evaluation.inception")
+PATHS = (
+    *("data.path", "data.exclude", "splits.assignment", "splits.lists"),
+    *("diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
+)
 HUB_NAMES_OR_PATHS = (
     *("diffusion.pretrained", "diffusion.vae", "regressor.weights"),
     *("evaluation.clip", "evaluation.vgg16", "evaluation.dinov2"),
@@ -33,17 +36,31 @@ def load_settings(study: str | Path, overrides: Overrides = (), without_data: bo
     `without_data` puts the phantom in place of the user's images, for questions that do not depend on them.
     """
     file = _locate(str(study), Path.cwd())
-    given = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
-    merged: Params = {}
-    for layer in [*_layers(file, ()), _anchored(_flat(given), Path.cwd())]:
-        if SPACE not in layer and isinstance(merged.get(SPACE), dict):
-            merged[SPACE] = {name: own for name, own in merged[SPACE].items() if name not in layer}
-        merged |= layer
+    merged = _merged(_layers(file, ()), overrides)
     if without_data:
         merged |= {"data.path": PHANTOM, "data.phantom_patients": 1000, "diffusion.synthetic_folder": None}
         merged |= {"splits.assignment": None, "splits.test": None, "splits.folds": 1}
+        merged |= {"splits.lists": None, "splits.validation": None}
     with explained():
         return Settings.model_validate(_nested({"name": file.stem} | merged))
+
+
+def restore_settings(stored: Mapping[str, Any], overrides: Overrides = ()) -> Settings:
+    """The settings that a study was last run with."""
+    with explained():
+        return Settings.model_validate(_nested(_merged([_flat(stored)], overrides)))
+
+
+def _merged(layers: list[Params], overrides: Overrides) -> Params:
+    given = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    merged: Params = {}
+    for layer in [*layers, _anchored(_flat(given), Path.cwd())]:
+        if SPACE not in layer and isinstance(merged.get(SPACE), dict):
+            merged[SPACE] = {name: own for name, own in merged[SPACE].items() if name not in layer}
+        # A value given for a whole mapping, such as `resources.stages: {}`, replaces what was inherited inside it.
+        inside = tuple(f"{name}." for name, own in layer.items() if name.count(".") and own in ({}, None))
+        merged = {name: own for name, own in merged.items() if not name.startswith(inside)} | layer
+    return merged
 
 
 def to_yaml(content: Any) -> str:
@@ -135,7 +152,7 @@ def _flat(content: Mapping[Any, Any]) -> Params:
 def _anchored(value: Any, folder: Path, name: str = "") -> Any:
     """With every path made absolute, also among an arm's settings, a judge's and a space's choices."""
     if isinstance(value, dict):
-        return {key: _anchored(own, folder, f"{name}.{key}") for key, own in value.items()}
+        return {key: _anchored(own, folder, f"{name}.{key}".removesuffix(".choices")) for key, own in value.items()}
     if isinstance(value, list):
         return [_anchored(own, folder, name) for own in value]
     if not isinstance(value, str) or value in ("", PHANTOM, "auto"):
@@ -153,6 +170,8 @@ def _nested(flat: Params) -> Params:
         *sections, field = name.split(".")
         place = nested
         for depth, section in enumerate(sections):
+            if depth and place.get(section) in (None, {}):
+                place[section] = {}
             place = place.setdefault(section, {})
             if not isinstance(place, dict):
                 raise InputError(f"{name}: {'.'.join(sections[: depth + 1])} is set to {place!r}, which has no parts.")

@@ -17,11 +17,11 @@ check_import_path()
 from search_spaces.errors import InputError, StudyFailed  # noqa: E402
 
 if TYPE_CHECKING:
-    from study.api import check, fetch, load, run
+    from study.api import ablate, check, fetch, gc, load, predict, run
     from study.best import Best
     from study.result import Result
 
-__all__ = ["Best", "InputError", "Result", "StudyFailed", "check", "fetch", "load", "run"]
+__all__ = ["Best", "InputError", "Result", "StudyFailed", "ablate", "check", "fetch", "gc", "load", "predict", "run"]
 
 
 def __getattr__(name: str) -> Any:

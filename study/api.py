@@ -1,20 +1,26 @@
 """The Python interface, which the command is a thin layer over.
 
-Each function takes a study file or a preset's name. `overrides` are settings by dotted name, as `--set` gives them.
-A fault in the input raises `InputError` before anything is trained.
+`study` is a study file or a preset's name, and `name` that of a study that has been run. `overrides` are settings by
+dotted name, as `--set` gives them. A fault in the input raises `InputError` before anything is trained.
 """
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from search_spaces.study_file import Overrides, load_settings
+from search_spaces.errors import InputError
+from search_spaces.study_file import Overrides, load_settings, restore_settings
 from study.result import Result
 from study.workspace import Workspace
 
-Location = str | Path | None
+if TYPE_CHECKING:
+    from study.prediction import Graded
+
+Place = str | Path | None
+MAX_REPEATS = 100
 
 
-def run(study: str | Path, workspace: Location = None, overrides: Overrides = (), quiet: bool = False) -> Result:
+def run(study: str | Path, workspace: Place = None, overrides: Overrides = (), quiet: bool = False) -> Result:
     """Run a study, or resume or extend it. Raises `StudyFailed` if no configuration is complete."""
     settings, place = load_settings(study, overrides), Workspace(workspace)
 
@@ -25,36 +31,28 @@ def run(study: str | Path, workspace: Location = None, overrides: Overrides = ()
     return Result(settings.name, place)
 
 
-def load(name: str, workspace: Location = None) -> Result:
+def load(name: str, workspace: Place = None) -> Result:
     """A study that has been run, or is running."""
     return Result(name, Workspace(workspace))
 
 
-def check(study: str | Path, workspace: Location = None, overrides: Overrides = ()) -> dict[str, Any]:
-    """Read every image, and describe the cohort, the folds and the work ahead. Trains, downloads and writes nothing."""
+def check(
+    study: str | Path,
+    workspace: Place = None,
+    overrides: Overrides = (),
+    sheet: str | Path | None = None,
+    probe: bool = False,
+) -> dict[str, Any]:
+    """Read every image, and describe the cohort, the folds and the work ahead.
+
+    A picture of the images as the models will see them goes to `sheet`, or else into the workspace. Only with `probe`,
+    which runs a few steps of each stage, is anything trained or downloaded.
+    """
     settings = load_settings(study, overrides)
 
-    from study.data.packing import verify
-    from study.plan import make_plan
+    from study.checking import check as describe
 
-    plan = make_plan(settings, Workspace(workspace), download=False)
-    graph, cohort, division = plan.graph, plan.graph.cohort, plan.graph.division
-    unpacked = [own for own in graph.packed.values() if not plan.workspace.store.has(own[0])]
-    verify([(row, preprocessing) for _, rows, preprocessing in unpacked for row in rows])
-    roles = [{"train": fold.train, "validation": [fold.validation], "test": [fold.test]} for fold in division.folds]
-    return {
-        "name": settings.name,
-        "images": len(cohort.rows),
-        "patients": len(division.patients(*division.parts)),
-        "grades": cohort.grade_counts(),
-        "notes": list(cohort.notes),
-        "folds": [{role: division.patients(*parts) for role, parts in fold.items()} for fold in roles],
-        "fold_images": [
-            {role: sum(len(division.parts[p]) for p in own) for role, own in fold.items()} for fold in roles
-        ],
-        "planned": plan.planned(),
-        "missing_weights": [str(weights) for weights, revision in graph.revisions.known.items() if revision is None],
-    }
+    return describe(settings, Workspace(workspace), Path(sheet) if sheet else None, probe)
 
 
 def fetch(study: str | Path, overrides: Overrides = ()) -> dict[str, str]:
@@ -63,3 +61,57 @@ def fetch(study: str | Path, overrides: Overrides = ()) -> dict[str, str]:
 
     settings = load_settings(study, overrides, without_data=True)
     return {str(weights): str(weights.obtain()) for weights in needed_weights(settings)}
+
+
+def ablate(
+    name: str,
+    workspace: Place = None,
+    settings: Sequence[str] = (),
+    repeats: int = 2,
+    overrides: Overrides = (),
+    quiet: bool = False,
+) -> Result:
+    """Vary the swept `settings` (unset: all) one at a time around the winner, and repeat it with new seeds.
+
+    The result's `ablation` holds the scores.
+    """
+    result = load(name, workspace)
+    if not result.best().is_current:
+        raise InputError(f"The study {name!r} has been extended and is not finished. `study run` goes on.")
+    if repeats not in range(MAX_REPEATS + 1):
+        raise InputError(f"repeats: {repeats} is not from 0 to {MAX_REPEATS}.")
+    assert result.conclusion
+    restored = restore_settings(result.record.settings, overrides)
+
+    from study.ablation import ablate as vary
+    from study.progress import Display
+
+    vary(restored, result.workspace, result.conclusion, settings, repeats, Display(quiet))
+    return Result(name, result.workspace)
+
+
+def predict(
+    name: str,
+    paths: str | Path | Sequence[str | Path],
+    workspace: Place = None,
+    fold: int | None = None,
+    score: bool = True,
+) -> "Graded":
+    """Grade image files, folders or manifests with the winner, and score those that have grades."""
+    winner = load(name, workspace).best()
+
+    from study.prediction import predict as grade
+
+    return grade(winner, [paths] if isinstance(paths, str | Path) else paths, fold, score)
+
+
+def gc(workspace: Place = None, confirm: Callable[[dict[str, int]], bool] = lambda _: False) -> dict[str, Any]:
+    """Find the stored results that no study needs, and remove them if `confirm`, given their bytes by place, agrees."""
+    from study import garbage
+
+    place = Workspace(workspace)
+    if not (place.root / "workspace.json").exists():
+        raise InputError(f"{place.root} is no workspace. Give --workspace.")
+    found = garbage.unneeded(place)
+    removed = garbage.collect(place, found) if found and confirm(found) else []
+    return {"unneeded": found, "removed": removed, "freed_bytes": sum(found[own] for own in removed)}

@@ -1,87 +1,26 @@
-"""A study's answer: the winner beside its baseline and arms, and the winner's models."""
+"""A study's answer: the winner beside its baseline and arms."""
 
 import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from analysis.cross_validation import Summary, summarise
+from analysis.cross_validation import Gain
 from search_spaces.errors import InputError
-from search_spaces.settings import Settings
-from search_spaces.space import Params
 from search_spaces.study_file import to_yaml
-from study.files import read_json, write_json
-from study.records import Conclusion, Finalist
-from study.workspace import picture_name
+from study.entry import Entry
+from study.files import write_json
+from study.records import Conclusion
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from study.result import Result
-    from trainables.progressions import Progressions
-    from trainables.regressor.ensemble import Ensemble
 
 
-class Entry:
-    """One row of the answer. `validation` and `test` give each metric's `mean`, `sd` and values in the `folds`."""
-
-    def __init__(self, result: "Result", name: str, finalist: Finalist) -> None:
-        self.result, self.finalist = result, finalist
-        self.params_by_fold: list[Params] = finalist.params
-        """These differ only under `splits.test: rotate`, where each fold chooses for itself."""
-        self.params: Params = max(finalist.params, key=finalist.params.count)
-        self.validation: dict[str, Summary] = summarise(finalist.validation)
-        self.test: dict[str, Summary] = summarise(finalist.test)
-        files = (result.revision.pictures / picture_name(name, what) for what in ("sequences", "umap"))
-        self.picture, self.umap = (file if file.exists() else None for file in files)
-
-    def to_dict(self) -> dict[str, Any]:
-        pictures = {"picture": self.picture and str(self.picture), "umap": self.umap and str(self.umap)}
-        return {name: getattr(self, name) for name in ("params", "params_by_fold", "validation", "test")} | pictures
-
-    def settings(self, fold: int = 0) -> Settings:
-        return self.result.settings.configured(self.params_by_fold[self._fold(fold)])
-
-    def regressor(self, fold: int | None = None) -> "Ensemble":
-        """The folds' regressors as one, or one fold's. Under an objective about generators, these are the judges."""
-        from trainables.devices import Device
-        from trainables.preprocessing import Preprocessing
-        from trainables.regressor.ensemble import Ensemble
-
-        if not self.finalist.regressors:
-            raise InputError(
-                f"The objective {self.result.settings.objective} trained no regressor. Use one such as qwk."
-            )
-        places = self.finalist.regressors if fold is None else [self.finalist.regressors[self._fold(fold)]]
-        record, device = self.result.record, Device.choose(self.result.settings.resources.precision)
-        return Ensemble(list(map(self.stored, places)), Preprocessing(**record.preprocessing), record.grades, device)
-
-    def generator(self, fold: int = 0) -> "Progressions":
-        """One fold's generator, with this configuration's sampling settings."""
-        from study.stages.job import digits, open_array
-        from trainables.datasets import Graded, Stack
-        from trainables.devices import Device
-        from trainables.preprocessing import Preprocessing
-        from trainables.progressions import Progressions
-
-        settings, place = self.settings(fold), self.finalist.generators[self._fold(fold)]
-        if place is None:
-            raise InputError(f"This configuration has no generator: its source is {settings.augmentation.source}.")
-        folder, packs = self.stored(place), [open_array(self.stored(pack)) for pack in self.finalist.sources[fold]]
-        sources = Graded(Stack(packs), digits(read_json(folder / "stage.json")["reads"]["grades"]))
-        preprocessing, device = (
-            Preprocessing(**self.result.record.preprocessing),
-            Device.choose(settings.resources.precision),
-        )
-        grader = self.regressor(fold) if self.finalist.regressors else None
-        return Progressions(folder, settings.sampling, preprocessing, device, sources, grader)
-
-    def stored(self, place: str) -> Path:
-        return self.result.workspace.store.root / place
-
-    def _fold(self, fold: int) -> int:
-        if fold not in range(len(self.params_by_fold)):
-            raise InputError(f"There is no fold {fold}. The folds are 0 to {len(self.params_by_fold) - 1}.")
-        return fold
+def describe_gain(gain: Gain) -> str:
+    if gain["low"] is None:
+        return f"{gain['mean']:+.3f}"
+    return f"{gain['mean']:+.3f} ({gain['low']:+.3f} to {gain['high']:+.3f})"
 
 
 class Best(Entry):
@@ -94,7 +33,9 @@ class Best(Entry):
         self.failed_arms = [name for name in result.settings.arms if name not in self.arms]
         self.looks = result.folder.looks()
         """How many different winners have been scored on the test patients."""
-        self.is_current = conclusion.configurations == len(result.configurations)
+        self.is_current = conclusion.configurations == len(result.configurations) and not any(
+            own.state == "running" for own in result.configurations
+        )
 
     def __repr__(self) -> str:
         return f"<Best of study {self.result.name!r}: {self.params}>"
@@ -110,15 +51,18 @@ class Best(Entry):
             "arms": {name: arm.to_dict() for name, arm in self.arms.items()},
             "failed_arms": self.failed_arms,
             "looks": self.looks,
+            "pareto": [
+                {"number": own.number, "params": own.params, "validation": own.summary()}
+                for own in self.result.pareto()
+            ],
         }
 
     def comparison(self) -> "pd.DataFrame":
         """Mean test scores, with a row each for the winner, the baseline and the arms."""
         import pandas as pd
 
-        entries = [("winner", self), ("real images only", self.baseline), *self.arms.items()]
-        rows = [{metric: own["mean"] for metric, own in entry.test.items()} for _, entry in entries]
-        return pd.DataFrame(rows, index=[name for name, _ in entries])
+        rows = [{metric: own["mean"] for metric, own in entry.test.items()} for entry in self.entries().values()]
+        return pd.DataFrame(rows, index=list(self.entries()))
 
     def verdict(self) -> str:
         """The answer in plain words, claiming no more than was measured."""
@@ -132,16 +76,24 @@ class Best(Entry):
             )
         assert theirs
         scores = f"test {name} {mine['mean']:.3f} against {theirs['mean']:.3f} on real images alone"
-        made = [
-            read_json(self.stored(place) / "stage.json")["inputs"]["sequences"] for place in self.finalist.regressors
-        ]
-        if not any(made):
+        gain = self.gains.get(name)
+        if gain and gain["low"] is not None:
+            scores += f", a difference of {gain['mean']:+.3f} ({gain['confidence'] * 100:.3g}% interval "
+            scores += f"{gain['low']:+.3f} to {gain['high']:+.3f})"
+        if not any(self.settings(fold).reads_generated for fold in range(len(self.params_by_fold))):
             return f"The best configuration uses no synthetic images: {scores}."
-        gains = [metric.merit(a - b) for a, b in zip(mine["folds"], theirs["folds"], strict=True)]
-        if statistics.fmean(gains) <= 0:
+        leads = [metric.merit(a - b) for a, b in zip(mine["folds"], theirs["folds"], strict=True)]
+        if statistics.fmean(leads) <= 0:
             return f"Synthetic images did not beat the baseline: {scores}."
-        ahead = f", in {sum(gain > 0 for gain in gains)} of {len(gains)} folds" if len(gains) > 1 else ""
-        return f"Synthetic images came out ahead{ahead}: {scores}. This is no test of significance, and may be chance."
+        if gain and gain["low"] is not None and gain["high"] is not None and gain["low"] * gain["high"] > 0:
+            return f"Synthetic images beat the baseline: {scores}."
+        ahead = f", in {sum(lead > 0 for lead in leads)} of {len(leads)} folds" if len(leads) > 1 else ""
+        return f"Synthetic images came out ahead{ahead}, but that may be chance: {scores}."
+
+    def entries(self) -> dict[str, Entry]:
+        """The winner, the baseline and the arms, by the names that tables give them."""
+        fixed = {"winner": self, "real images only": self.baseline}
+        return {**fixed, **{f"arm {name}" if name in fixed else name: arm for name, arm in self.arms.items()}}
 
     def save(self, file: str | Path) -> None:
         """Write a study file that reproduces the winner's scores, with every setting spelled out."""

@@ -2,117 +2,183 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import ray
 
-from cluster.launch import train_on_workers
-from cluster.resources import Allocation
-from study.records import Ledger, Running, Scores
+from cluster.launch import CERTAIN, train_on_workers
+from cluster.resources import Allocation, Node, Provision
+from cluster.supply import beside_me
+from search_spaces.resources import GENERATORS
+from study.files import Location
+from study.records import Curve, Running
+from study.stage import KINDS, Stage
 from study.stages.job import Job
-from study.store import KINDS, Stage, Store
-from study.workspace import write_record
+from study.store import Damaged, Store
 
-LEDGER_SECONDS = 5
+ATTEMPTS = 3
+"""In a row, with no checkpoint's worth of progress between them."""
+PAUSE_SECONDS = 2
 
 
-@ray.remote
+class Outcome(NamedTuple):
+    group: int
+    error: str | None = None
+    """The name of the exception that stopped it."""
+    message: str = ""
+
+
+@dataclass
+class News:
+    finished: list[str] = field(default_factory=list)
+    """Places of the stages computed since the last news."""
+    running: dict[str, Running] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@ray.remote(max_retries=0)
 def compute(job: Job) -> None:
     job.run()
 
 
-@ray.remote(num_cpus=0, max_calls=1)
+@ray.remote(num_cpus=0, max_calls=1, max_retries=0)
 def compute_on_workers(job: Job, allocation: Allocation) -> None:
-    train_on_workers(job.run, allocation, job.stage.key, job.scratch.parent / "ray-train")
+    train_on_workers(job.run, allocation, job.scratch.parent / "ray-train", job.gpu)
+
+
+def allocate(provision: Provision, stage: Stage, nodes: Sequence[Node]) -> Allocation:
+    return provision.allocation(stage.kind, KINDS[stage.kind].runs_a_model, stage.batch_size, nodes)
 
 
 class Broker:
-    def __init__(
-        self, store: Store, scratch: Path, allocation: Allocation, checkpoint_seconds: float, ledger: Ledger, file: Path
-    ) -> None:
-        self.store, self.scratch, self.allocation = store, scratch, allocation
-        self.checkpoint_seconds, self.ledger, self.ledger_file = checkpoint_seconds, ledger, file
-        self.requests: dict[str, Sequence[Sequence[Stage]]] = {}
+    """An asker, such as a configuration, opens groups of stages, such as its folds, and hears how each ends."""
+
+    def __init__(self, store: Store, scratch: Location, provision: Provision, nodes: Sequence[Node], cuda: bool):
+        self.store, self.scratch, self.provision, self.nodes, self.cuda = store, scratch, provision, nodes, cuda
+        self.groups: dict[str, list[asyncio.Task[None]]] = defaultdict(list)
+        self.outcomes: dict[str, list[Outcome | None]] = defaultdict(list)
+        self.changed = asyncio.Condition()
         self.producers: dict[str, asyncio.Task[None]] = {}
         self.waiting: Counter[str] = Counter()
-        self.counted: set[tuple[str, str]] = set()
+        self.trainings: dict[str, Allocation] = {}
         self.started: dict[str, float] = {}
-        self.saved_at = 0.0
-        # Ray queues tasks for nothing, but a Ray Train run that waits for its workers holds two processes.
-        self.trainings = asyncio.Semaphore(allocation.slots // allocation.workers)
+        self.latest = News()
 
-    async def expect(self, asker: str, groups: Sequence[Sequence[Stage]]) -> None:
-        """Leave groups of stages, such as a configuration's folds, to be asked for by their index."""
-        self.requests[asker] = groups
+    async def open(self, asker: str, group: int, stages: Sequence[Stage]) -> None:
+        self.groups[asker].append(asyncio.create_task(self._answer(asker, group, stages)))
 
-    async def scores(self, asker: str, index: int) -> Scores:
-        stages = self.requests[asker][index]
-        await _all(self._obtain(stage, asker) for stage in stages)
-        return self.store.scores(stages)
+    async def close(self, asker: str) -> None:
+        """Stop whatever nobody else waits for."""
+        for task in self.groups.pop(asker, ()):
+            task.cancel()
+        await self._tell(asker, None)
 
-    async def progress(self, key: str, share: float) -> None:
-        if running := self.ledger.running.get(key):
-            running.share, running.seconds = share, time.monotonic() - self.started.setdefault(key, time.monotonic())
-            if time.monotonic() - self.saved_at > LEDGER_SECONDS:
-                await self.save()
+    async def outcome(self, asker: str, index: int) -> Outcome | None:
+        """The asker's outcomes in the order that they came, and None once it is closed."""
+        async with self.changed:
+            await self.changed.wait_for(lambda: len(self.outcomes[asker]) > index)
+        return self.outcomes[asker][index]
 
-    async def snapshot(self) -> Ledger:
-        return self.ledger
+    async def news(self, nodes: Sequence[Node]) -> News:
+        news, self.latest, self.nodes = self.latest, News(running=self.latest.running), nodes
+        return news
 
-    async def save(self) -> None:
-        self.saved_at = time.monotonic()
-        write_record(self.ledger_file, self.ledger)
+    async def progress(self, place: str, share: float, curve: Curve) -> None:
+        if running := self.latest.running.get(place):
+            seconds = time.monotonic() - self.started.setdefault(place, time.monotonic())
+            running.has_started, running.seconds = True, seconds
+            running.share, running.curve = max(share, running.share), curve or running.curve
 
-    async def _obtain(self, stage: Stage, asker: str) -> None:
-        key = stage.key
-        produces = key not in self.producers and not self.store.has(stage)
-        if produces:
-            self.producers[key] = asyncio.create_task(self._produce(stage, asker))
-        is_new = (asker, key) not in self.counted
-        self.counted.add((asker, key))
-        if producer := self.producers.get(key):
-            self.waiting[key] += 1
-            try:
-                await asyncio.shield(producer)
-            finally:
-                self.waiting[key] -= 1
-                if not self.waiting[key] and not producer.done():  # nobody wants it any more
-                    self.producers.pop(key).cancel()
-        if is_new and not produces:
-            self._count_reused(stage, asker)
+    async def _tell(self, asker: str, outcome: Outcome | None) -> None:
+        async with self.changed:
+            self.outcomes[asker].append(outcome)
+            self.changed.notify_all()
 
-    def _count_reused(self, stage: Stage, asker: str) -> None:
-        """A reused result also spares all that it rests on."""
-        self.ledger.tally(stage.kind).reused += 1
-        for needed in stage.needs:
-            if (asker, needed.key) not in self.counted:
-                self.counted.add((asker, needed.key))
-                self._count_reused(needed, asker)
-
-    async def _produce(self, stage: Stage, asker: str) -> None:
-        await _all(self._obtain(needed, asker) for needed in stage.needs)
-        needs, allocation, key = KINDS[stage.kind].needs, self.allocation, stage.key
-        gpus = 0 if needs == "cpu" else allocation.gpus
-        me = ray.get_runtime_context().current_actor
-        job = Job(stage, self.store, self.scratch / key, allocation.cpus, gpus > 0, self.checkpoint_seconds)
-        job.on_progress = lambda share: me.progress.remote(key, share)
-        self.ledger.running[key] = Running(kind=stage.kind, work=stage.work)
+    async def _answer(self, asker: str, group: int, stages: Sequence[Stage]) -> None:
         try:
-            if needs == "workers" and allocation.uses_train:
-                async with self.trainings:
-                    await _finish(compute_on_workers.remote(job, allocation))
-            else:
-                await _finish(compute.options(name=stage.kind, num_cpus=allocation.cpus, num_gpus=gpus).remote(job))
+            await _all(map(self._obtain, stages))
+        except Exception as error:
+            await self._tell(asker, Outcome(group, type(error).__name__, str(error)))
+        else:
+            await self._tell(asker, Outcome(group))
+
+    async def _obtain(self, stage: Stage) -> None:
+        place = str(stage)
+        if place not in self.producers:  # one that failed stays, so that it fails everyone at once
+            self.store.forget(stage)
+            if self.store.has(stage):
+                return
+            self.producers[place] = asyncio.create_task(self._produce(stage))
+        producer = self.producers[place]
+        self.waiting[place] += 1
+        try:
+            await asyncio.shield(producer)
         finally:
-            self.ledger.running.pop(key, None)
-        tally = self.ledger.tally(stage.kind)
-        tally.computed += 1
-        tally.seconds += self.store.facts(stage)["seconds"]
-        tally.work += stage.work
-        await self.save()
+            self.waiting[place] -= 1
+            if not self.waiting[place] and not (producer.done() and producer.exception()):
+                self.producers.pop(place).cancel()  # it is stored, or nobody wants it any more
+
+    async def _produce(self, stage: Stage) -> None:
+        if stage.kind == "pack":  # only the driver has the files, and it packs them at its start
+            raise Damaged(str(stage))
+        place, failures, furthest = str(stage), 0, 0.0
+        while not self.store.has(stage):
+            await _all(map(self._obtain, stage.needs))
+            self.latest.running[place] = running = Running(kind=stage.kind, work=stage.work)
+            try:
+                await self._compute(stage)
+                break
+            except ray.exceptions.RayError as error:
+                cause = _cause_of(error)
+                failures, furthest = 1 if running.share > furthest else failures + 1, max(furthest, running.share)
+                if isinstance(cause, CERTAIN) or failures >= ATTEMPTS:
+                    raise cause from None
+                self.latest.notes.append(f"A {stage.kind} stage goes on after a fault: {_first_line(cause)}")
+            finally:
+                self.latest.running.pop(place, None)
+                self.started.pop(place, None)
+            await asyncio.sleep(PAUSE_SECONDS)
+        self.latest.finished.append(place)
+
+    async def _compute(self, stage: Stage) -> None:
+        place, own, me = (
+            str(stage),
+            allocate(self.provision, stage, self.nodes),
+            ray.get_runtime_context().current_actor,
+        )
+        seconds = self.provision.resources.checkpoint_seconds
+        job = Job(stage, self.store, self.scratch / stage.key, own.cpus, self.cuda and own.gpus > 0, seconds)
+        job = replace(job, gpu_share=own.gpus, on_progress=lambda share, curve: me.progress.remote(place, share, curve))
+        # One CPU worker runs the same loop in a warm process, and spares Ray Train's start-up.
+        if stage.kind not in GENERATORS or (own.workers == 1 and not own.gpus):
+            return await _finish(compute.options(name=stage.kind, num_cpus=own.cpus, num_gpus=own.gpus).remote(job))
+        # Ray queues a task for nothing, but a Train run that waits for its workers holds two processes. So only one
+        # waits, which is also what tells an autoscaler that more nodes are wanted.
+        while sum(other.load(self.nodes) for other in self.trainings.values()) > 1 + 1e-9:
+            await asyncio.sleep(0.5)
+        self.trainings[place] = own
+        try:
+            await _finish(compute_on_workers.options(scheduling_strategy=beside_me()).remote(job, own))
+        finally:
+            self.trainings.pop(place, None)
+
+
+def _cause_of(error: BaseException) -> BaseException:
+    """What the stage raised, without Ray's wrappings."""
+    while isinstance(error, ray.exceptions.RayTaskError):
+        error = error.cause
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return MemoryError(
+            "out of memory: Ray ended the stage to save its node. Raise resources.cpus, so that fewer run."
+        )
+    return error
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
 async def _finish(task: Any) -> None:

@@ -1,11 +1,11 @@
 """The `study` command. Imports wait inside each command, so that the help and the quick commands are quick."""
 
+import errno
 import json
-import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +35,12 @@ def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None
         for_people()
 
 
+def _working() -> AbstractContextManager[Any]:
+    """Keeps libraries off standard output, and lets a scheduler's stop end the work as tidily as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return redirect_stdout(sys.stderr)
+
+
 @app.command()
 def init(
     preset: Annotated[str, typer.Argument(help="The preset to start from.")] = "cpu",
@@ -54,11 +60,23 @@ def init(
 
 
 @app.command()
-def check(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json = False) -> None:
+def check(
+    study: Study,
+    workspace: Place = None,
+    sets: Sets = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="A PNG file for the sample of images. Unset: in the workspace.")
+    ] = None,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Run a few steps of each stage, for memory and hours.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Check the file and the data, and show the cohort, the folds and the planned work."""
     from study import api, printing
 
-    found = api.check(study, workspace, sets or ())
+    with _working():
+        found = api.check(study, workspace, sets or (), sheet, probe)
     _answer(as_json, found, lambda: printing.print_check(found))
 
 
@@ -77,9 +95,7 @@ def run(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json 
     """Run a study, or resume or extend it."""
     from study import api, printing
 
-    # A scheduler's stop ends the run as tidily as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with redirect_stdout(sys.stderr):
+    with _working():
         winner = api.run(study, workspace, sets or ()).best()
     _answer(as_json, winner.to_dict(), lambda: printing.print_best(winner))
     if not as_json:
@@ -144,30 +160,122 @@ def generate(
 
 
 @app.command()
+def ablate(
+    name: Name,
+    setting: Annotated[list[str] | None, typer.Option(help="Vary only this swept setting. May repeat.")] = None,
+    repeats: Annotated[int, typer.Option(help="New seeds for the winner and the baseline.")] = 2,
+    workspace: Place = None,
+    sets: Sets = None,
+    as_json: Json = False,
+) -> None:
+    """Vary one setting at a time around the winner, on every fold, and repeat it with new seeds."""
+    from study import api, printing
+    from study.report.ablation import ablation_tables
+
+    with _working():
+        result = api.ablate(name, workspace, setting or (), repeats, sets or ())
+    assert result.ablation
+    _answer(as_json, result.ablation.model_dump(), lambda: printing.print_tables(ablation_tables(result)))
+
+
+@app.command()
+def report(
+    name: Name,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path("report"),
+    against: Annotated[str | None, typer.Option(help="Another study on the same folds, to compare with.")] = None,
+    derived_pictures: Annotated[
+        bool, typer.Option("--derived-pictures", help="Include a csGAN's pictures, which are edited real images.")
+    ] = False,
+    workspace: Place = None,
+    as_json: Json = False,
+) -> None:
+    """Write the report: one HTML page, with its tables and figures as files beside it."""
+    from study import api
+
+    other = api.load(against, workspace) if against else None
+    page = api.load(name, workspace).report(output, other, derived_pictures)
+    _answer(as_json, {"page": str(page)}, lambda: print(f"Wrote {page}, with tables/ and figures/ beside it."))
+
+
+@app.command()
+def predict(
+    name: Name,
+    paths: Annotated[list[Path], typer.Argument(help="Image files, folders or manifests.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file. Unset: standard output.")] = None,
+    fold: Annotated[int | None, typer.Option(help="Use this fold's model, not the folds' ensemble.")] = None,
+    score: Annotated[bool, typer.Option(help="Score images that lie in grade folders or have a grade column.")] = True,
+    workspace: Place = None,
+    as_json: Json = False,
+) -> None:
+    """Grade images with the winner."""
+    from study import api, printing
+
+    if output and output.resolve() in map(Path.resolve, paths):
+        raise InputError(f"{output} is also an input, and would be overwritten. Name another file with -o.")
+    graded = api.predict(name, paths, workspace, fold, score)
+    if output:
+        graded.save(output)
+    _answer(as_json, graded.to_dict(), lambda: print(f"Wrote {output}.\n" if output else graded.csv(), end=""))
+    with redirect_stdout(sys.stdout if output and not as_json else sys.stderr):
+        printing.print_graded(graded)
+
+
+@app.command()
+def export(
+    name: Name,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
+    configuration: Annotated[int | None, typer.Option(help="Any complete one's number. Unset: the winner.")] = None,
+    workspace: Place = None,
+    as_json: Json = False,
+) -> None:
+    """Write a configuration's models in MLflow's format, and diffusion models in diffusers' layout too."""
+    from study import api
+
+    result = api.load(name, workspace)
+    with _working():
+        written = (result.best() if configuration is None else result.configuration(configuration)).export(output)
+    folders = {model: str(folder) for model, folder in written.items()}
+    _answer(as_json, folders, lambda: print(f"Wrote {', '.join(folders.values())}."))
+
+
+@app.command()
 def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow on the workspace, to this machine only."""
-    from study.mlflow_runs import NO_TELEMETRY, local_uri
+    from study.ui import serve
     from study.workspace import Workspace
 
-    place = Workspace(workspace)
-    if not (place.root / "mlflow.db").exists():
-        raise InputError(f"{place.root} has no mlflow.db. Run a study first, or open the tracking server that it used.")
-    print(f"Open http://127.0.0.1:{port} (Ctrl-C stops it).", flush=True)
-    server = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", local_uri(place)]
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    os.chdir(place.root)
-    os.execve(
-        sys.executable,
-        server + options,
-        NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ),
-    )
+    serve(Workspace(workspace), port)
+
+
+@app.command()
+def gc(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    workspace: Place = None,
+    as_json: Json = False,
+) -> None:
+    """Free the stored results that no study needs. Asks first."""
+    from study import api, printing
+
+    def confirm(found: dict[str, int]) -> bool:
+        print(f"No study needs {printing.describe_stored(found)}.", file=sys.stderr)
+        if not yes:
+            print("Remove them? [y/N] ", end="", file=sys.stderr, flush=True)
+        return yes or sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    done = api.gc(workspace, confirm)
+    text = f"Freed {printing.size(done['freed_bytes'])}." if done["removed"] else "Nothing was removed."
+    _answer(as_json, done, lambda: print(text))
 
 
 def main() -> None:
     """Exit with 0 when done, 2 when the user's input is at fault, and 1 otherwise."""
     try:
         app(prog_name="study")
-    except (InputError, StudyFailed) as error:
+    except (InputError, StudyFailed, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        if isinstance(error, OSError):
+            error = StudyFailed("The disk is full. No finished result is harmed. Free some space, and run this again.")
         print(f"Error: {error}", file=sys.stderr)
         if "--json" in sys.argv:
             print(json.dumps({"error": str(error)}))

@@ -1,121 +1,138 @@
 """The end of a study: choose on validation, and only then score the chosen on the test patients."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from analysis.comparison import paired_gains
 from analysis.cross_validation import best_per_fold
-from analysis.pictures import contact_sheet, save_synthetic, save_umap
+from analysis.pictures import save_synthetic
 from search_spaces.errors import StudyFailed, listing
 from search_spaces.metrics import EVALUATIONS
 from search_spaces.settings import Settings
+from study.evidence import predictions
+from study.files import replacing
 from study.graph import FoldGraph, Graph
 from study.records import Conclusion, Configuration, Finalist, Scores
 from study.search import BASELINE, arm_candidates
-from study.stages.job import open_array, open_sequences
-from study.store import Stage, Store, digest
-from study.workspace import Revision, StudyFolder, picture_name
+from study.sheets import sequence_sheet
+from study.stage import Stage, digest
+from study.stages.job import open_array
+from study.store import Store
+from study.workspace import Revision, picture_name
 
-SHOWN = 6
-Scorer = Callable[[str, Sequence[Sequence[Stage]]], list[Scores]]
+if TYPE_CHECKING:
+    from study.engine import Engine
 
 
-def final_stages(fold: FoldGraph) -> list[list[Stage]]:
-    """What a finalist needs in one fold: for its validation scores, for its test scores, and for its picture."""
+class FinalStages(NamedTuple):
+    """What a finalist needs in one fold."""
+
+    validation: list[Stage]
+    test: list[Stage]
+    shown: list[Stage]
+    """The sequences of its picture."""
+    regressors: list[Stage]
+    """Its grader or, under an objective about generators, its first judge if it has one."""
+    generators: list[Stage]
+
+
+def final_stages(fold: FoldGraph) -> FinalStages:
     settings = fold.settings
-    families = dict.fromkeys([settings.metric.family, *(EVALUATIONS[name] for name in settings.evaluation.metrics)])
-    on_validation = [family for family in families if family != "umap"]
-    return [
-        fold.scoring(on_validation, "validation"),
+    families = dict.fromkeys([*settings.families, *(EVALUATIONS[name] for name in settings.evaluation.metrics)])
+    validation = fold.scoring([family for family in families if family != "umap"], "validation")
+    judges = fold.judges()[:1] if "consistency" in families else []
+    generator = fold.generator()
+    return FinalStages(
+        validation,
         fold.scoring(families, "test"),
         [] if fold.index else fold.evaluated(),
-    ]
+        [fold.regressor()] if "grading" in families else judges,
+        [generator] if generator else [],
+    )
 
 
 def conclude(
-    settings: Settings,
-    graph: Graph,
-    configurations: Sequence[Configuration],
-    score: Scorer,
-    store: Store,
-    folder: StudyFolder,
-    revision: Revision,
+    settings: Settings, graph: Graph, configurations: Sequence[Configuration], engine: "Engine", revision: Revision
 ) -> None:
     """Raises StudyFailed if there is no complete configuration to win, or no baseline to set beside it."""
-
-    def choose(what: str, candidates: Sequence[Configuration], required: bool = True) -> list[Configuration]:
-        complete = [own for own in candidates if own.state == "complete"]
-        if not complete and required:
-            raise StudyFailed(f"No {what} is complete.{listing([f'#{own.number}: {own.error}' for own in candidates])}")
-        merits = [list(map(settings.metric.merit, own.values(settings.objective))) for own in complete]
-        return [complete[index] for index in best_per_fold(merits, settings.splits.test == "rotate")] if merits else []
-
-    chosen = {"winner": choose("configuration", [own for own in configurations if own.role == "search"])}
-    if settings.metric.family == "grading":
-        chosen["baseline"] = choose("baseline", [own for own in configurations if own.role == "baseline"])
-    else:  # real images stand where generated ones would
-        real = Configuration(number=-1, role="baseline", params=BASELINE, identity="")
-        chosen["baseline"] = [real] * len(graph.division.folds)
-    for name in settings.arms:
-        current = {graph.identity(settings.configured(params)) for params in arm_candidates(settings, name)}
-        candidates = [own for own in configurations if own.arm == name and own.identity in current]
-        chosen[f"arm {name}"] = choose(name, candidates, required=False)
-
+    chosen = {name: by_fold for name, by_fold in _choose(settings, graph, configurations).items() if by_fold}
     # Recorded before the test patients are read, so that no look goes uncounted.
-    folder.save_look(digest([own.identity for own in chosen["winner"]]), [own.number for own in chosen["winner"]])
+    winners = chosen["winner"]
+    engine.folder.save_look(digest([own.identity for own in winners]), [own.number for own in winners])
     folds = {
         name: [FoldGraph(graph, settings.configured(own.params), index) for index, own in enumerate(by_fold)]
         for name, by_fold in chosen.items()
-        if by_fold
     }
-    scores = iter(
-        score("conclusion", [group for own in folds.values() for fold in own for group in final_stages(fold)])
-    )
-    finalists = {}
-    for name, own in folds.items():
-        groups = [[next(scores) for _ in range(3)] for _ in own]
-        finalists[name] = _finalist(own, chosen[name], [group[0] for group in groups], [group[1] for group in groups])
-        _draw(own[0], name, store, revision)
+    stages = {name: list(map(final_stages, own)) for name, own in folds.items()}
+    engine.ask("conclusion", [list(itertools.chain(*own)) for own in itertools.chain(*stages.values())])()
+    finalists = {name: _finalist(folds[name], stages[name], chosen[name], engine.store) for name in chosen}
+    compared = [own for name, own in finalists.items() if name != "baseline"]
+    if settings.metric.family == "grading" and (census := revision.census()):
+        baseline = predictions(engine.store, census, finalists["baseline"].predictions)
+        comparisons = len(compared) - 1 + engine.folder.looks()  # every winner that was tested had its chance
+        for own in compared:
+            own.gains = paired_gains(predictions(engine.store, census, own.predictions), baseline, 0.95, comparisons)
+    for name in stages:
+        _draw(stages[name][0], name, engine.store, revision)
     arms = {name: finalists[f"arm {name}"] for name in settings.arms if f"arm {name}" in finalists}
-    revision.save_conclusion(
+    revision.save_whole(
         Conclusion(
             configurations=len(configurations), winner=finalists["winner"], baseline=finalists["baseline"], arms=arms
         )
     )
 
 
-def _finalist(
-    folds: Sequence[FoldGraph], chosen: Sequence[Configuration], validation: list[Scores], test: list[Scores]
-) -> Finalist:
-    def place(stage: Stage) -> str:
-        return f"{stage.kind}/{stage.key}"
+def _choose(settings: Settings, graph: Graph, known: Sequence[Configuration]) -> dict[str, list[Configuration]]:
+    """For the winner, the baseline and each arm, the configuration of each fold."""
 
-    grades = folds[0].settings.metric.family == "grading"
-    judged = [stage for fold in folds for stage in final_stages(fold)[0] if stage.kind == "consistency"]
-    regressors = [fold.regressor() for fold in folds] if grades else [stage.inputs["judges"][0] for stage in judged]
-    generators = [fold.generator() for fold in folds]
+    def best(what: str, candidates: Sequence[Configuration], required: bool = True) -> list[Configuration]:
+        complete = [own for own in candidates if own.state == "complete"]
+        if not complete and required:
+            raise StudyFailed(f"No {what} is complete.{listing([f'#{own.number}: {own.error}' for own in candidates])}")
+        merits = [list(map(settings.metric.merit, own.values(settings.objective))) for own in complete]
+        return [complete[index] for index in best_per_fold(merits, settings.splits.test == "rotate")] if merits else []
+
+    chosen = {"winner": best("configuration", [own for own in known if own.role == "search"])}
+    if settings.metric.family == "grading":
+        chosen["baseline"] = best("baseline", [own for own in known if own.role == "baseline"])
+    else:  # real images stand where generated ones would
+        real = Configuration(number=-1, role="baseline", params=BASELINE, identity="")
+        chosen["baseline"] = [real] * len(graph.division.folds)
+    for name in settings.arms:
+        current = {graph.identity(settings.configured(params)) for params in arm_candidates(settings, name)}
+        candidates = [own for own in known if own.arm == name and own.identity in current]
+        chosen[f"arm {name}"] = best(name, candidates, required=False)
+    return chosen
+
+
+def _finalist(
+    folds: Sequence[FoldGraph], stages: Sequence[FinalStages], chosen: Sequence[Configuration], store: Store
+) -> Finalist:
+    validation: list[Scores] = [store.scores(own.validation) for own in stages]
     return Finalist(
         numbers=[own.number for own in chosen],
         params=[own.params for own in chosen],
         validation=validation,
-        test=test,
-        regressors=list(map(place, regressors)),
-        generators=[own and place(own) for own in generators],
-        sources=[list(map(place, fold.packs)) for fold in folds],
+        test=[store.scores(own.test) for own in stages],
+        regressors=[str(stage) for own in stages for stage in own.regressors],
+        generators=[str(own.generators[0]) if own.generators else None for own in stages],
+        sources=[list(map(str, fold.packs)) for fold in folds],
+        tested=[list(map(str, own.test)) for own in stages],
     )
 
 
-def _draw(fold: FoldGraph, name: str, store: Store, revision: Revision) -> None:
-    """The first fold's first sequences, as they came: nothing is picked for its looks."""
-    revision.pictures.mkdir(parents=True, exist_ok=True)
+def _draw(stages: FinalStages, name: str, store: Store, revision: Revision) -> None:
     sheet, chart = (revision.pictures / picture_name(name, what) for what in ("sequences", "umap"))
     sheet.unlink(missing_ok=True)
     chart.unlink(missing_ok=True)
-    if stages := fold.evaluated():
-        sequences, source = open_sequences(store, stages), fold.settings.augmentation.source
-        title = f"Synthetic sequences by {source}: one per row, by requested level"
-        save_synthetic(contact_sheet(sequences[:SHOWN], list(sequences.levels), title), sheet)
-    for stage in final_stages(fold)[1]:
+    if stages.shown:
+        with replacing(sheet) as file:
+            save_synthetic(sequence_sheet(store, stages.shown), file)
+    for stage in stages.test:
         if stage.kind == "umap":
-            points, levels = (open_array(store.folder(stage), file) for file in ("points.npy", "levels.npy"))
-            save_umap(points, levels, np.arange(len(points)) < len(points) // 2, chart)
+            from analysis.figures import umap
+
+            points, levels = (open_array(store.open(stage), file) for file in ("points.npy", "levels.npy"))
+            with replacing(chart) as file:
+                umap(points, levels).savefig(file, format="png", dpi=150)

@@ -1,93 +1,127 @@
 """One run of a study, from its plan to its conclusion."""
 
-import shutil
+import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from threading import Event, Thread
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
+from study import files
+from study.accounts import Accounts
 from study.conclusion import conclude
-from study.continuation import resume
+from study.continuation import is_stale, resume
 from study.data.packing import pack
 from study.engine import Engine
 from study.graph import Graph
-from study.plan import make_plan
+from study.locks import repeating
+from study.node_cache import NodeCache
+from study.plan import Plan, make_plan
 from study.progress import Display
-from study.records import Ledger
+from study.records import StudyRecord
 from study.search import Search
 from study.stages.job import IMAGES
-from study.sweep import sweep
-from study.tracking import Tracker
-from study.workspace import StudyFolder, Workspace, write_record
+from study.store import Store
+from study.sweep import Sweep
+from study.tracking import Tracker, tracking_uri
+from study.workspace import StudyFolder, Workspace
+
+
+@dataclass(frozen=True)
+class Driving:
+    """What a study's one writer holds."""
+
+    plan: Plan
+    record: StudyRecord
+    search: Search
+    engine: Engine
 
 
 def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
-    folder = workspace.study(settings.name)
-    plan = make_plan(settings, workspace, download=True)
-    workspace.create()
-    with folder.driving(), ExitStack() as stack:
-        if (latest := folder.record()) and folder.revision(latest.revision).configurations() != plan.configurations:
-            plan = make_plan(settings, workspace, download=True)  # another driver wrote on while this one planned
-        display.introduce(plan)
-        ledger = _pack_images(plan.graph, workspace, folder)
-        record, configurations = resume(folder, settings, plan.graph, plan.record, plan.configurations)
-        if plan.record and record.revision != plan.record.revision:
-            display.say(
-                "The data, the weights or this program changed since the last run. Patients keep their parts, and the "
-                "same configurations are scored again from whatever stages still hold."
-            )
-        revision, search = folder.revision(record.revision), Search(settings, plan.graph, configurations)
-        tracker = Tracker(settings, record, workspace, display.say)
-        stack.callback(tracker.finish)
-        engine = Engine(settings.resources, workspace.store, folder, ledger, stack.enter_context(ExitStack()))
-        write_record(engine.ledger_file, ledger)
-
-        def show() -> None:
-            display.update(search.configurations, engine.poll(), engine.allocation.slots if engine.allocation else 1)
-
-        stack.enter_context(display.live())
-        stack.callback(show)
-        stack.enter_context(_repeating(show, 1))
-        stack.enter_context(_repeating(lambda: tracker.follow(search.configurations), 5))
-        sweep(search, engine, revision)
-        conclude(settings, plan.graph, search.configurations, engine.scores, workspace.store, folder, revision)
+    uri = tracking_uri(settings, workspace)
+    with driving(settings, workspace, display) as run:
+        search, engine, revision = run.search, run.engine, run.engine.accounts.revision
+        tracker = Tracker(uri, settings, run.record, workspace, display.say)
+        # The engine ends first, so that the cluster is let go before the models are exported.
+        with tracker.following(search.configurations, engine.accounts.ledger), engine, showing(run, display):
+            Sweep(search, engine, revision).run()
+            conclude(settings, search.graph, search.configurations, engine, revision)
         if not any(own.retry for own in search.configurations):
-            stack.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
-
-
-def _pack_images(graph: Graph, workspace: Workspace, folder: StudyFolder) -> Ledger:
-    """On the driver and before Ray starts: only this machine needs the files, and a bad one costs no training."""
-    ledger, faults = Ledger(), []
-    for stage, rows, preprocessing in graph.packed.values():
-        if not workspace.store.has(stage):
-            started = time.monotonic()
-            try:
-                with workspace.store.writing(stage, folder.scratch) as (out, facts):
-                    pack(rows, preprocessing, out / IMAGES)
-                    facts["seconds"] = time.monotonic() - started
-            except InputError as error:
-                faults.append(str(error))
-            ledger.tally(stage.kind).computed += 1
-    if faults:
-        raise InputError("\n".join(faults))
-    return ledger
+            files.remove(engine.folder.scratch)
 
 
 @contextmanager
-def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
-    stop = Event()
+def driving(settings: Settings, workspace: Workspace, display: Display, as_it_was: bool = False) -> Iterator[Driving]:
+    """Check everything, become the study's one writer, pack its images and bring its records up to date.
 
-    def repeat() -> None:
-        action()
-        while not stop.wait(seconds):
-            action()
+    With `as_it_was`, raises InputError if its scores no longer hold.
+    """
+    folder = workspace.study(settings.name)
+    plan = make_plan(settings, workspace, download=True)
+    workspace.create()
+    with folder.driving():
+        if folder.state() != plan.found:
+            plan = make_plan(settings, workspace, download=True)  # another driver wrote on while this one planned
+        if as_it_was and is_stale(folder, settings, plan.graph, plan.record, plan.configurations):
+            raise InputError("The data or the weights have changed since the study ran. `study run` scores it again.")
+        display.introduce(plan)
+        if not as_it_was:
+            display.expect(plan.work)
+        store = Store(workspace.store.root, NodeCache(folder.cache_name(), settings.resources.cache))
+        try:
+            packed = pack_images(plan.graph, store, folder)
+            record, configurations = resume(folder, settings, plan.graph, plan.record, plan.configurations)
+            if plan.record and record.revision != plan.record.revision:
+                display.say(
+                    "The data, the weights or this program changed since the last run. Patients keep their parts, and "
+                    "the same configurations are scored again from whatever stages still hold."
+                )
+            accounts = Accounts(workspace, store, folder, folder.revision(record.revision))
+            accounts.claim("images", [own[0] for own in plan.graph.packed.values()])
+            # Until that claim, `study gc` was free to take them.
+            accounts.update(packed + pack_images(plan.graph, store, folder), {})
+            claimed = accounts.revision.claimed()
+            for own in (own for own in configurations if not own.targets or str(own.number) not in claimed):
+                targets = plan.graph.targets(settings.configured(own.params))
+                accounts.claim(str(own.number), itertools.chain(*targets))
+                own.targets = [list(map(str, stages)) for stages in targets]
+                accounts.revision.save(own)
+            with Engine(settings, store, folder, accounts, plan.work, display.say) as engine:
+                try:
+                    yield Driving(plan, record, Search(settings, plan.graph, configurations, store), engine)
+                finally:
+                    accounts.save()
+        finally:
+            store.cache.clear()
 
-    thread = Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+
+@contextmanager
+def showing(run: Driving, display: Display) -> Iterator[None]:
+    def show() -> None:
+        display.update(run.search.configurations, run.engine.accounts.ledger)
+
+    with display.live():
+        try:
+            with repeating(show, 1):
+                yield
+        finally:
+            show()
+
+
+def pack_images(graph: Graph, store: Store, folder: StudyFolder) -> list[str]:
+    """On the driver and before Ray starts: only this machine needs the files, and a bad one costs no training."""
+    packed, faults = [], []
+    for stage, rows, preprocessing in graph.packed.values():
+        if not store.is_sound(stage):
+            started = time.monotonic()
+            try:
+                with store.writing(stage, folder.scratch) as (out, facts):
+                    pack(rows, preprocessing, out / IMAGES)
+                    facts["seconds"] = time.monotonic() - started
+                packed.append(str(stage))
+            except InputError as error:
+                faults.append(str(error))
+    if faults:
+        raise InputError("\n".join(faults))
+    return packed

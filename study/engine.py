@@ -1,81 +1,120 @@
 """The driver's hold on Ray. It starts only when a stage is missing, so a finished study runs again without it."""
 
-import itertools
+import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
 
-from cluster.resources import Allocation
-from cluster.session import on_node, ray_session, require_shared
+from cluster import supply
+from cluster.resources import Node, Provision
+from cluster.session import ray_session
 from search_spaces.errors import InputError, StudyFailed
-from search_spaces.settings import Resources
-from study.broker import Broker
-from study.records import Ledger, Scores
-from study.store import Stage, Store
+from search_spaces.settings import Settings
+from study.accounts import Accounts
+from study.admission import admit, require_shared
+from study.broker import Broker, allocate
+from study.records import Scores
+from study.stage import Stage
+from study.store import Store
 from study.workspace import StudyFolder
 
-
-def cause_of(error: BaseException) -> BaseException:
-    """What the stage raised, without Ray's wrappings."""
-    while isinstance(error, ray.exceptions.RayTaskError):
-        error = error.cause
-    return error
+Groups = Sequence[Sequence[Stage]]
+NODES_SECONDS = 2
 
 
-class Engine:
-    def __init__(self, resources: Resources, store: Store, folder: StudyFolder, ledger: Ledger, stack: ExitStack):
-        self.resources, self.store, self.folder, self.stack = resources, store, folder, stack
-        self.ledger, self.ledger_file = ledger, folder.new_ledger_file()
-        self.allocation: Allocation | None = None
-        self.broker: Any = None
+class Engine(ExitStack):
+    """`expected` are about the stages to come, which must fit the cluster."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        folder: StudyFolder,
+        accounts: Accounts,
+        expected: Sequence[Stage],
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self.settings, self.store, self.folder, self.accounts = settings, store, folder, accounts
+        self.expected, self.say = expected, say
         self.name = f"broker-{uuid.uuid4().hex}"
+        self.broker: Any = None
+        self.provision: Provision | None = None
+        self.nodes: list[Node] = []
+        self.is_elastic, self.nodes_read_at = False, 0.0
 
-    def start(self) -> Allocation:
-        if self.allocation is None:
-            self.stack.enter_context(ray_session(self.resources.address))
+    def start(self) -> Provision:
+        if self.provision is None:
+            self.enter_context(ray_session(self.settings.resources.address))
+            provision = admit(self.settings.resources, self.settings.splits.folds, self.expected, self.say)
             require_shared(self.folder.path)
-            self.allocation = Allocation.within(ray.cluster_resources(), self.resources)
-            self.stack.enter_context(self._running(self.allocation))
-        return self.allocation
+            self.is_elastic, self.nodes = supply.is_elastic(), supply.nodes()
+            if is_logical := supply.has_only_logical_gpus():
+                self.say("Ray's GPUs are only logical: no node has a card. Stages take them, and compute on the CPU.")
+            actor = ray.remote(Broker).options(
+                name=self.name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=supply.beside_me()
+            )
+            self.broker = actor.remote(self.store, self.folder.scratch, provision, self.nodes, not is_logical)
+            self.provision = provision
+            self.callback(self._stop)
+        return self.provision
 
-    def poll(self) -> Ledger:
-        """The latest that is known of the stages. Safe from any thread."""
-        if broker := self.broker:
-            with suppress(ray.exceptions.RayError):
-                self.ledger = ray.get(broker.snapshot.remote(), timeout=5)
-        return self.ledger
+    def load(self, stage: Stage) -> float:
+        """The share of the cluster, as it is now, that the stage would take."""
+        return allocate(self.start(), stage, self.nodes).load(self.nodes)
 
-    def scores(self, asker: str, groups: Sequence[Sequence[Stage]]) -> list[Scores]:
-        """Each group's scores, computing what is missing."""
-        if all(map(self.store.has, itertools.chain(*groups))):
-            return list(map(self.store.scores, groups))
+    def open(self, asker: str, group: int, stages: Sequence[Stage]) -> None:
         self.start()
-        ray.get(self.broker.expect.remote(asker, groups))
-        try:
-            return ray.get([self.broker.scores.remote(asker, index) for index in range(len(groups))])
-        except ray.exceptions.RayError as error:
-            cause = cause_of(error)
-            if isinstance(cause, InputError):
-                raise cause from None
-            raise StudyFailed(f"A stage of the {asker} failed: {type(cause).__name__}: {cause}") from error
+        self.broker.open.remote(asker, group, stages)
 
-    @contextmanager
-    def _running(self, allocation: Allocation) -> Iterator[None]:
-        # On the driver's node, whose loss ends the run in any case. Every waiting fold is one call in progress.
-        here = on_node(ray.get_runtime_context().get_node_id())
-        actor = ray.remote(Broker).options(
-            name=self.name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=here
-        )
-        seconds = self.resources.checkpoint_seconds
-        broker: Any = actor.remote(self.store, self.folder.scratch, allocation, seconds, self.ledger, self.ledger_file)
-        self.broker = broker
-        try:
-            yield
-        finally:
-            self.broker = None
-            with suppress(ray.exceptions.RayError):
-                ray.get(broker.save.remote(), timeout=10)
-            ray.kill(broker)
+    def dismiss(self, asker: str) -> None:
+        if self.broker:
+            self.broker.close.remote(asker)
+
+    def poll(self) -> list[str]:
+        """Bring the accounts up to date. Returns the places of the stages that have finished since the last poll."""
+        if not self.broker:
+            return []
+        if time.monotonic() - self.nodes_read_at > NODES_SECONDS:
+            self.nodes, self.nodes_read_at = supply.nodes(), time.monotonic()
+        news = ray.get(self.broker.news.remote(self.nodes))
+        for note in news.notes:
+            self.say(note)
+        self.accounts.update(news.finished, news.running)
+        return news.finished
+
+    def ask(self, asker: str, groups: Groups) -> Callable[[], list[Scores]]:
+        """Start on whatever is missing. The function that is returned waits, and gives each group's scores."""
+        self.accounts.claim(asker, [stage for group in groups for stage in group])
+        missing = [index for index, group in enumerate(groups) if not all(map(self.store.has, group))]
+        for index in missing:
+            self.open(asker, index, groups[index])
+
+        def answer() -> list[Scores]:
+            for index in range(len(missing)):
+                coming = self.broker.outcome.remote(asker, index)
+                while not ray.wait([coming], timeout=0.5)[0]:
+                    self.poll()
+                if (outcome := ray.get(coming)).error:
+                    self.dismiss(asker)
+                    if outcome.error == "InputError":
+                        raise InputError(outcome.message)
+                    raise StudyFailed(f"A stage of the {asker} failed: {outcome.error}: {outcome.message}")
+            if missing:
+                self.poll()
+                self.accounts.used(asker, [stage for group in groups for stage in group])
+            return list(map(self.store.scores, groups))
+
+        return answer
+
+    def _stop(self) -> None:
+        cache = self.store.cache
+        with suppress(ray.exceptions.RayError):
+            self.accounts.update(ray.get(self.broker.news.remote(self.nodes), timeout=10).finished, {})
+        ray.kill(self.broker)
+        self.broker = None
+        with suppress(ray.exceptions.RayError, OSError):
+            supply.on_every_node(cache.clear, seconds=10)

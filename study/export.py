@@ -13,7 +13,8 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, DataType
 
 from cluster.session import PACKAGES, environment
-from study.best import Entry
+from study.entry import Entry
+from study.outputs import make_folder, require_empty
 
 NEEDS = ("mlflow", "numpy", "pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision")
 SIGNATURES = {
@@ -34,6 +35,19 @@ SIGNATURES = {
         ParamSchema([ParamSpec("fold", "long", 0), ParamSpec("step", "double", 0.25)]),
     ),
 }
+
+
+def export(entry: Entry, folder: Path) -> dict[str, Path]:
+    require_empty(folder)
+    make_folder(folder)
+    written = dict(export_models(entry, folder))
+    for fold, place in enumerate(entry.finalist.generators):
+        if place and place.startswith("diffusion/"):
+            from trainables.diffusion.layout import save_pretrained
+
+            written["diffusers"] = folder / "diffusers"
+            save_pretrained(entry.stored(place), written["diffusers"] / f"fold-{fold}")
+    return written
 
 
 def export_models(entry: Entry, staging: Path) -> Iterator[tuple[str, Path]]:
@@ -62,6 +76,12 @@ def _save(
             signature=SIGNATURES[name],
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
         )
+    # MLflow notes where each artifact lay, which would name this machine's folders.
+    card = mlflow.models.Model.load(staging / name)
+    for artifact in card.flavors["python_function"]["artifacts"].values():
+        artifact["uri"] = artifact["path"]
+    card.flavors["python_function"]["model_code_path"] = f"{name}.py"
+    card.save(staging / name / "MLmodel")
     for per_image in ("stage.json", "predictions.npy"):  # the cohort's grades, and the model's outputs for it
         for file in list((staging / name).rglob(per_image)):
             file.unlink()

@@ -1,22 +1,114 @@
-"""Small JSON files that are replaced whole, so that a reader or a crash never meets half of one."""
+"""Files in a folder or on S3. Each is replaced whole, so that a reader or a crash never meets half of one."""
 
 import json
 import os
+import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from search_spaces.errors import InputError
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Location: TypeAlias = "Path | UPath"
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs", "fuse.")
 
 
-def read_json(file: Path) -> Any:
+def locate(address: str | Path) -> Location:
+    if "://" not in str(address):
+        return Path(address).expanduser().resolve()
+    scheme, _, rest = str(address).partition("://")
+    if scheme != "s3" or "@" in rest.partition("/")[0]:
+        raise InputError(f"The workspace is a {scheme}:// address. Give a folder, or s3://BUCKET/FOLDER with no keys.")
+    try:
+        import s3fs  # noqa: F401
+        from upath import UPath
+    except ImportError:
+        raise InputError("A workspace on S3 needs the `s3` extra, on every node: pip install '.[s3]'") from None
+    return UPath(str(address).rstrip("/"), use_listings_cache=False)  # other processes write there too
+
+
+@cache
+def is_on_network(folder: Path) -> bool:
+    import psutil
+
+    mounts = [own for own in psutil.disk_partitions(all=True) if folder.is_relative_to(own.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda own: len(own.mountpoint), default=None)
+    return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)
+
+
+def read_json(file: Location) -> Any:
     return json.loads(file.read_bytes())
 
 
-def write_json(file: Path, content: Any) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}")
-    partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
-    flush(partial)
-    partial.replace(file)
+def write_json(file: Location, content: Any) -> None:
+    with replacing(file) as partial:
+        partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+
+@contextmanager
+def replacing(file: Location) -> Iterator[Path]:
+    """A local file to write, which then takes the place of `file`."""
+    folder = file.parent if isinstance(file, Path) else Path(tempfile.gettempdir())
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{uuid.uuid4().hex}"
+    try:
+        yield partial
+        publish(partial, file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def publish(written: Path, file: Location) -> None:
+    if isinstance(file, Path):
+        flush(written)
+        written.replace(file)
+    else:
+        file.fs.put_file(str(written), file.path)
+
+
+def create(file: Location, content: bytes) -> bool:
+    """Write a file unless it exists. Of several processes that try, exactly one is told True."""
+    try:
+        if isinstance(file, Path):
+            with file.open("xb") as opened:
+                opened.write(content)
+        else:
+            file.fs.pipe_file(file.path, content, mode="create")
+    except FileExistsError:
+        return False
+    return True
+
+
+def download(file: Location, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(file, Path):
+        shutil.copyfile(file, copy)
+    else:
+        file.fs.get_file(file.path, str(copy))
+
+
+def sizes(folder: Location) -> dict[str, int]:
+    """The bytes of every file below a folder, by relative name."""
+    if isinstance(folder, Path):
+        files = filter(Path.is_file, folder.rglob("*"))
+        return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+    found = folder.fs.find(folder.path, detail=True)
+    return {name.removeprefix(f"{folder.path}/"): own["size"] for name, own in found.items()}
+
+
+def remove(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with suppress(FileNotFoundError):
+            folder.fs.rm(folder.path, recursive=True)
 
 
 def flush(file: Path) -> None:

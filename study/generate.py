@@ -6,8 +6,8 @@ from typing import Any
 from PIL import Image
 
 from analysis.pictures import contact_sheet, save_animation, save_synthetic
-from search_spaces.errors import InputError
-from study.best import Entry
+from study.entry import Entry
+from study.outputs import make_folder, require_empty
 
 MOST_ON_A_SHEET = 12
 
@@ -23,17 +23,13 @@ def generate(
     seed: int = 0,
 ) -> dict[str, Any]:
     """Write each image, a contact sheet and an animation into a new or empty folder, all marked as synthetic."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder, and nothing in it will be overwritten. Choose another.")
+    require_empty(folder)
     generator = entry.generator(fold)
     if image:
         made = generator.from_image(image, step, 1 if count is None else count, seed, level)
     else:
         made = generator.sequences(4 if count is None else count, step, seed)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be made: {error.strerror}. Choose another place.") from None
+    make_folder(folder)
     is_derived = bool(image) or generator.kind == "csgan"
     facts = {"Generator": generator.kind, "DerivedFromRealImage": str(is_derived).lower()}
     levels, files = made.levels.tolist(), []

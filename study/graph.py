@@ -6,18 +6,18 @@ from fractions import Fraction
 from typing import Any
 
 from search_spaces.errors import InputError
-from search_spaces.metrics import FEATURE_FAMILIES
+from search_spaces.metrics import FEATURE_FAMILIES, METRICS
 from search_spaces.models import Regressor
+from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
 from study.data.cohort import Cohort, Row
 from study.data.folds import Division
 from study.data.synthetic_folder import read_synthetic
-from study.store import Stage, digest
+from study.stage import Stage, digest
 from study.weights import Revisions, Weights, backbone_weights
 from trainables.datasets import stream
 from trainables.preprocessing import Preprocessing
 
-GENERATORS = ("csgan", "diffusion")
 MEMORY_ONLY = {"ema_on_cpu", "gradient_checkpointing"}
 NEW_UNET_ONLY = {"widths", "patch", "prediction", "noise_shift"}
 
@@ -44,8 +44,8 @@ class Graph:
         return [FoldGraph(self, settings, index) for index in range(len(self.division.folds))]
 
     def targets(self, settings: Settings) -> list[list[Stage]]:
-        """For each fold, the stages that hold the objective's validation score."""
-        return [fold.scoring([settings.metric.family], "validation") for fold in self.folds(settings)]
+        """For each fold, the stages that hold the objectives' validation scores."""
+        return [fold.objective() for fold in self.folds(settings)]
 
     def identity(self, settings: Settings) -> str:
         """Equal for configurations that would compute the same scores."""
@@ -76,6 +76,9 @@ class FoldGraph:
         self.grade_count = len(graph.cohort.grades)
         self.seed = int(stream(settings.seed, "fold", index).integers(2**32))
 
+    def objective(self) -> list[Stage]:
+        return self.scoring(self.settings.families, "validation")
+
     def scoring(self, families: Collection[str], role: str) -> list[Stage]:
         """The stages that hold these families' scores against the `validation` or the `test` patients.
 
@@ -99,7 +102,7 @@ class FoldGraph:
 
     def regressor(self) -> Stage:
         augmentation, settings = self.settings.augmentation, self.settings.regressor
-        generator = self.generator() if augmentation.use == "labelled" or settings.listnet_weight else None
+        generator = self.generator() if self.settings.reads_generated else None
         if generator and augmentation.use == "labelled":
             return self._regressor(settings, "labelled", self._levels(generator, augmentation.sequences, 1))
         if generator:
@@ -231,8 +234,9 @@ class FoldGraph:
 
 
 def require_generator(settings: Settings) -> None:
-    if settings.metric.family != "grading" and settings.augmentation.source not in GENERATORS:
+    of_generators = [name for name in settings.objectives if METRICS[name].family != "grading"]
+    if of_generators and settings.augmentation.source not in GENERATORS:
         raise InputError(
-            f"objective: {settings.objective} measures a generator, but augmentation.source is "
+            f"objective: {of_generators[0]} measures a generator, but augmentation.source is "
             f"{settings.augmentation.source}. Use diffusion or csgan, or an objective such as qwk."
         )

@@ -1,55 +1,45 @@
 """A study's nested runs in MLflow, each known by its place, so that writing one twice makes no second run."""
 
 import logging
-import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from study.records import Curve
+from study.stage import digest
 
-from study.store import digest
-from study.workspace import Workspace
-
-NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
-STUDY, PLACE, CONTENT = "study.id", "study.place", "study.content"
-
-
-def local_uri(workspace: Workspace) -> str:
-    # SQLAlchemy reads these two as the start of an escape and of a query.
-    return f"sqlite:///{str(workspace.root / 'mlflow.db').replace('%', '%25').replace('?', '%3F')}"
+STUDY, PLACE, CONTENT, STEP = "study.id", "study.place", "study.content", "study.curve_step"
+ALIAS = "best"
 
 
 class Runs:
     """A place is a path such as "0/3/2", whose run is nested under that of "0/3"."""
 
-    def __init__(self, uri: str, experiment: str, study_id: str, workspace: Workspace) -> None:
-        for name, value in NO_TELEMETRY.items():
-            os.environ.setdefault(name, value)
+    def __init__(self, uri: str, experiment: str, study_id: str, artifacts: str | None) -> None:
         import mlflow
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        self.entities, self.study_id = mlflow.entities, study_id
-        with FileLock(workspace.root / "mlflow.lock"):  # two studies would race to make the database
-            self.client = mlflow.MlflowClient(uri)
-            if found := self.client.get_experiment_by_name(experiment):
-                self.experiment = found.experiment_id
-                if found.lifecycle_stage == "deleted":
-                    self.client.restore_experiment(self.experiment)
-            else:
-                artifacts = (workspace.root / "mlflow-artifacts").as_uri() if uri == local_uri(workspace) else None
-                tags = {"mlflow.experimentKind": "custom_model_development"}
-                self.experiment = self.client.create_experiment(experiment, artifacts, tags)
-        known = self.search()
-        self.ids = {run.data.tags[PLACE]: run.info.run_id for run in known}
-        self.told = {run.data.tags[PLACE]: run.data.tags.get(CONTENT) for run in known}
+        self.entities, self.study_id, self.client = mlflow.entities, study_id, mlflow.MlflowClient(uri, uri)
+        if found := self.client.get_experiment_by_name(experiment):
+            self.experiment = found.experiment_id
+            if found.lifecycle_stage == "deleted":
+                self.client.restore_experiment(self.experiment)
+        else:
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            self.experiment = self.client.create_experiment(experiment, artifacts, tags)
+        known = {run.data.tags[PLACE]: run for run in self.search()}
+        self.ids = {place: run.info.run_id for place, run in known.items()}
+        self.tags = {place: dict(run.data.tags) for place, run in known.items()}
+        self.running = {place for place, run in known.items() if run.info.status == "RUNNING"}
 
-    def search(self, *conditions: str) -> list[Any]:
-        query, token = " and ".join([f"tags.`{STUDY}` = '{self.study_id}'", *conditions]), None
+    def search(self) -> list[Any]:
         runs: list[Any] = []
+        token = None
         while True:
-            runs += (page := self.client.search_runs([self.experiment], query, page_token=token))
+            page = self.client.search_runs([self.experiment], f"tags.`{STUDY}` = '{self.study_id}'", page_token=token)
+            runs += page
             if not (token := page.token):
                 return runs
 
@@ -59,39 +49,79 @@ class Runs:
         name: str,
         status: str,
         tags: Mapping[str, str],
-        params: Mapping[str, Any],
-        metrics: Mapping[str, float],
+        params: Mapping[str, Any] = {},
+        metrics: Mapping[str, float] = {},
+        curve: Curve = [],  # noqa: B006
     ) -> None:
-        """Make the run at this place say this, unless it already does."""
+        """Make the run at this place say this, unless it already does. Of a `curve`, the new points are added."""
         if place not in self.ids:
             parent = {"mlflow.parentRunId": self.ids[place.rpartition("/")[0]]} if "/" in place else {}
-            own = {STUDY: self.study_id, PLACE: place} | parent
-            self.ids[place] = self.client.create_run(self.experiment, tags=own, run_name=name).info.run_id
-        run, content, now = self.ids[place], digest([status, tags, params, metrics]), int(time.time() * 1000)
-        if self.told.get(place) != content:
+            self.tags[place] = {STUDY: self.study_id, PLACE: place} | parent
+            self.ids[place] = self.client.create_run(self.experiment, tags=self.tags[place], run_name=name).info.run_id
+            self.running.add(place)
+        run, now, logged = self.ids[place], int(time.time() * 1000), int(self.tags[place].get(STEP, 0))
+        points = [point for point in curve if point["step"] > logged]
+        tags = {**tags, "mlflow.runName": name, CONTENT: digest([name, status, tags, params, metrics])}
+        if points or self.tags[place].get(CONTENT) != tags[CONTENT]:
+            self._set_status(place, status)
+            tags |= {STEP: str(points[-1]["step"])} if points else {}
+            values = [(key, value, 0) for key, value in metrics.items()]
+            values += [(f"train_{k}", v, int(own["step"])) for own in points for k, v in own.items() if k != "step"]
             self.client.log_batch(
                 run,
-                [self.entities.Metric(key, value, now, 0) for key, value in metrics.items()],
+                [self.entities.Metric(key, value, now, step) for key, value, step in values],
                 [self.entities.Param(key, str(value)) for key, value in params.items()],
                 [self.entities.RunTag(key, value) for key, value in tags.items()],
             )
-            if status == "RUNNING":
-                self.client.update_run(run, status)
+            self.tags[place] |= tags
+
+    def tag(self, place: str, name: str, value: str | None) -> None:
+        if self.tags[place].get(name) != value:
+            if value is None:
+                self.client.delete_tag(self.ids[place], name)
+                del self.tags[place][name]
             else:
-                self.client.set_terminated(run, status)
-            self.client.set_tag(run, CONTENT, content)
-            self.told[place] = content
+                self.client.set_tag(self.ids[place], name, value)
+                self.tags[place][name] = value
 
-    def close(self) -> None:
-        """End as KILLED whatever still runs, also if a driver that died left it so."""
-        for run in self.search("attributes.status = 'RUNNING'"):
-            self.client.set_tag(run.info.run_id, CONTENT, "stopped")
-            self.client.set_terminated(run.info.run_id, "KILLED")
+    def link(self, place: str) -> str:
+        """The run's page, from any other page of the same server."""
+        return f"#/experiments/{self.experiment}/runs/{self.ids[place]}"
 
-    def add_model(self, place: str, name: str, folder: Path) -> str:
-        """Store a saved model as an output of a run. Returns its URI."""
-        model = self.client.create_logged_model(self.experiment, name, source_run_id=self.ids[place])
-        self.client.log_model_artifacts(model.model_id, str(folder))
-        self.client.finalize_logged_model(model.model_id, "READY")
-        self.client.log_outputs(self.ids[place], [self.entities.LoggedModelOutput(model.model_id, 0)])
+    def stop(self, place: str) -> None:
+        """End a run whose work has stopped, also if a driver that died left it running."""
+        self.tag(place, CONTENT, "stopped")
+        self._set_status(place, "KILLED")
+
+    def add_model(self, place: str, name: str, folder: Path, registered: str) -> str:
+        """Store a saved model as an output of a run, and as the registered model's `best` version. Returns its URI."""
+        from mlflow.exceptions import MlflowException
+
+        client, run = self.client, self.ids[place]
+        model = client.create_logged_model(self.experiment, name, source_run_id=run)
+        client.log_model_artifacts(model.model_id, str(folder))
+        client.finalize_logged_model(model.model_id, "READY")
+        client.log_outputs(run, [self.entities.LoggedModelOutput(model.model_id, 0)])
+        try:
+            client.create_registered_model(registered)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        # By its folder: a SQLite registry would look a `models:/` address up in the process's default tracker.
+        version = client.create_model_version(registered, model.artifact_location, run, model_id=model.model_id).version
+        client.set_registered_model_alias(registered, ALIAS, version)
         return model.model_uri
+
+    def _set_status(self, place: str, status: str) -> None:
+        if status != "RUNNING":
+            self.client.set_terminated(self.ids[place], status)
+            self.running.discard(place)
+        elif place not in self.running:
+            self.client.update_run(self.ids[place], status)
+            self.running.add(place)
+
+
+def registered_name(study: str, model: str) -> str:
+    """Without the characters that have a meaning in `models:/NAME@best`, and still different for each study."""
+    plain = re.sub(r"[/\\:@?#%;]", "-", study)
+    return f"{plain}-{model}" if plain == study else f"{plain}-{digest(study)[:6]}-{model}"

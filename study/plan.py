@@ -9,7 +9,7 @@ from functools import cached_property
 
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import Settings
-from search_spaces.space import Params, Space, landmarks
+from search_spaces.space import Params, Space, condition, landmarks
 from study.conclusion import final_stages
 from study.continuation import incomparable_changes
 from study.data.cohort import read_cohort
@@ -17,12 +17,12 @@ from study.data.folds import Assignment, divide
 from study.graph import FoldGraph, Graph, require_generator
 from study.records import Configuration, StudyRecord
 from study.search import BASELINE, Search, arm_candidates
-from study.store import Stage, walk
+from study.stage import Stage, digest, walk
 from study.weights import Revisions, Weights
 from study.workspace import Workspace
 
 CONTEXTS = 24
-MOST_FORESEEN = 1000
+MOST_FORESEEN = 200
 
 
 @dataclass
@@ -33,13 +33,15 @@ class Plan:
     record: StudyRecord | None
     """The study as it was last run."""
     configurations: Sequence[Configuration]
+    found: tuple[StudyRecord | None, list[Configuration]]
+    """The study's records as they lay when this was planned."""
 
     @cached_property
     def foreseen(self) -> list[Configuration]:
         """The configurations so far and a guess at the rest: the search's choices depend on scores yet to come."""
-        search = Search(self.settings, self.graph, self.configurations, blind=True)
-        for count, _ in enumerate(search.proposals()):
-            if count == MOST_FORESEEN:
+        search = Search(self.settings, self.graph, self.configurations, self.workspace.store, blind=True)
+        for _ in range(MOST_FORESEEN):
+            if not search.propose():
                 break
         return search.configurations
 
@@ -56,14 +58,15 @@ class Plan:
 
         # The leaders so far stand in for the finalists.
         for own in sorted(self.foreseen, key=merit, reverse=True):
-            if own.state != "failed" or own.retry:
+            if own.state in ("running", "complete") or own.retry:
                 settings = self.settings.configured(own.params)
-                wanted += [stage for stages in self.graph.targets(settings) for stage in stages]
+                if own.state != "complete":
+                    wanted += [stage for stages in self.graph.targets(settings) for stage in stages]
                 finalists.setdefault((own.role, own.arm), settings)
         finalists.setdefault(("baseline", None), self.settings.configured(BASELINE))
         for settings in finalists.values():
             wanted += [s for fold in self.graph.folds(settings) for group in final_stages(fold) for s in group]
-        return list(walk(wanted, self.workspace.store).values())
+        return list(walk(wanted, self.workspace.store.has).values())
 
     def planned(self) -> dict[str, int]:
         return dict(sorted(Counter(stage.kind for stage in self.work).items()))
@@ -72,8 +75,7 @@ class Plan:
 def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
     """Raises InputError for whatever would otherwise stop the study later. With `download`, weights must be had."""
     folder = workspace.study(settings.name)
-    record = folder.record()
-    configurations = folder.revision(record.revision).configurations() if record else []
+    record, configurations = found = folder.state()
     if record and (changes := incomparable_changes(record, configurations, settings)):
         if folder.looks() or any(own.scores for own in configurations):
             raise InputError(
@@ -83,7 +85,7 @@ def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
         # It was stopped before its first score, so there is nothing to protect.
         record, configurations = record.model_copy(update={"revision": record.revision + 1, "assignment": {}}), []
     graph = checked_graph(settings, record.assignment if record else None, download)
-    return Plan(settings, workspace, graph, record, configurations)
+    return Plan(settings, workspace, graph, record, configurations, found)
 
 
 def needed_weights(settings: Settings) -> list[Weights]:
@@ -108,25 +110,27 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
     """Each value must be one that can run, and each setting must be able to change the objective's key."""
     options = {name: landmarks(name, dimension) for name, dimension in space.items()}
     first = {name: own[0] for name, own in options.items()}
-    for point in [first, *(first | {name: value} for name, own in options.items() for value in _few(own, 50))]:
+    enabling = {n: first | {k: own[0] for k, own in condition(space[n]).items() if k in space} for n in space}
+    for point in [first, *(enabling[name] | {name: v} for name, own in options.items() for v in _few(own, 50))]:
         try:
-            configured = settings.configured(point)
+            configured = settings.configured(settings.applicable(point, space))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         _check_configuration(graph, configured)
 
     def key(point: Params) -> str | None:
         try:
-            return (
-                FoldGraph(graph, settings.configured(point), 0).scoring([settings.metric.family], "validation")[0].key
-            )
+            configured = settings.configured(settings.applicable(point, space))
+            return digest(list(map(str, FoldGraph(graph, configured, 0).objective())))
         except InputError:
             return None
 
     chooser = random.Random(0)
     contexts = [first, *({name: chooser.choice(own) for name, own in options.items()} for _ in range(CONTEXTS))]
     for name, own in options.items():
-        keys = ({key(context | {name: value}) for value in _few(own, 4)} - {None} for context in contexts)
+        keys = (
+            {key(context | {name: value}) for value in _few(own, 4)} - {None} for context in [*contexts, enabling[name]]
+        )
         if len({str(settings.canonical(first | {name: v})[name]) for v in _few(own, 4)}) > 1 and all(
             len(k) < 2 for k in keys
         ):
@@ -151,7 +155,7 @@ def _check_configuration(graph: Graph, settings: Settings) -> None:
 
 
 def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:
-    size, workers, kinds = settings.data.image_size, settings.resources.workers, {stage.kind for stage in stages}
+    size, kinds = settings.data.image_size, {stage.kind for stage in stages}
     csgan, diffusion = settings.csgan, settings.diffusion
     latent = diffusion.pretrained or diffusion.vae
     shrinks = {
@@ -166,5 +170,6 @@ def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:
                 f"data.image_size: {size} must be a multiple of {factor}, and at least {smallest}, for the {kind} "
                 f"model. Change it, or make the model shallower ({cause})."
             )
-        if (batch := getattr(settings, kind).batch_size) % workers:
+        batch, workers = getattr(settings, kind).batch_size, settings.resources.of(kind).workers
+        if isinstance(workers, int) and batch % workers:
             raise InputError(f"{kind}.batch_size: {batch} cannot be shared by {workers} workers. Make it a multiple.")

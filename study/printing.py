@@ -1,19 +1,23 @@
 """The commands' answers, for people. Everything printed is plain text, whatever a name contains."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
 from analysis.cross_validation import Summary
-from study.best import Best, Entry
+from search_spaces.metrics import CONSISTENCY, MEMORISED, QUALITY
+from study.best import Best, describe_gain
+from study.entry import Entry
 
-CONSISTENCY = ("consistency_rmse", "consistency_mae", "consistency_accuracy", "consistency_qwk")
-QUALITY = ("fid", "kid", "cmmd", "fd_dinov2", "precision_vgg16", "recall_vgg16", "silhouette")
-MEMORISED = 0.1
+if TYPE_CHECKING:
+    from analysis.tables import Table as Findings
+    from study.prediction import Graded
 
 
 def describe(params: Mapping[str, Any]) -> str:
@@ -22,7 +26,20 @@ def describe(params: Mapping[str, Any]) -> str:
 
 def describe_work(planned: Mapping[str, int]) -> str:
     counts = ", ".join(f"{count} {kind}" for kind, count in planned.items())
-    return f"Stages to compute, about: {counts}." if counts else "Every stage that is known to be needed is stored."
+    return (
+        f"Stages to compute, at most about: {counts}."
+        if counts
+        else "Every stage that is known to be needed is stored."
+    )
+
+
+def describe_stored(places: Mapping[str, int]) -> str:
+    counts = Counter(place.partition("/")[0] for place in places)
+    return f"{size(sum(places.values()))} of results: {', '.join(f'{count} {kind}' for kind, count in counts.items())}"
+
+
+def size(count: float) -> str:
+    return decimal(round(count))
 
 
 def duration(seconds: float) -> str:
@@ -39,6 +56,26 @@ def print_check(found: Mapping[str, Any]) -> None:
     rows = [[str(index), *(f"{len(who[role])} ({images[role]})" for role in who)] for index, (who, images) in pairs]
     _table("Patients (images)", ["fold", "train", "validation", "test"], rows)
     _say(describe_work(found["planned"]))
+    if found["planned"]:
+        _say(
+            f"That is for {found['configurations']} configurations, none pruned, and takes {size(found['disk_bytes'])}."
+        )
+    if found["sheet"]:
+        _say(f"Look at {found['sheet']} for a wrong crop or burnt-in text. It shows real images.")
+    if probe := found.get("probe"):
+        rows = [
+            [
+                name,
+                str(own["count"]),
+                own["device"],
+                own["precision"] or "-",
+                size(own["peak_bytes"]) if own["peak_bytes"] else "-",
+            ]
+            + [_number(float(own[hours])) for hours in ("gpu_hours", "cpu_hours")]
+            for name, own in probe["stages"].items()
+        ]
+        _table("Probe", ["stage", "count", "device", "precision", "peak memory", "GPU hours", "core hours"], rows)
+        _say(f"Projected if none is pruned: {probe['gpu_hours']:.3g} GPU hours, {probe['cpu_hours']:.3g} core hours.")
     if found["missing_weights"]:
         _say(f"To be downloaded by `study run` or `study fetch`: {', '.join(found['missing_weights'])}.")
 
@@ -65,7 +102,7 @@ def print_status(status: Mapping[str, Any]) -> None:
 
 def print_best(best: Best) -> None:
     settings = best.result.settings
-    entries = [("winner", best), ("real images only", best.baseline), *best.arms.items()]
+    entries = list(best.entries().items())
     _say("", best.verdict())
     if best.params:
         rotates = any(params != best.params for params in best.params_by_fold)
@@ -76,6 +113,17 @@ def print_best(best: Best) -> None:
         [name, _spread(e.validation.get(objective)), *(_spread(e.test.get(m)) for m in grading)] for name, e in entries
     ]
     _table("Mean ± deviation over folds", ["", f"validation {objective}", *(f"test {name}" for name in grading)], rows)
+    if best.arms and objective in best.gains:
+        rows = [[name, describe_gain(e.gains[objective])] for name, e in entries if objective in e.gains]
+        _table(
+            f"Against real images only, with {best.gains[objective]['confidence']:.1%} intervals", ["", objective], rows
+        )
+    if len(settings.objectives) > 1:
+        rows = [
+            [str(own.number), *(_number(own.value(name)) for name in settings.objectives), describe(own.params)]
+            for own in best.result.pareto()
+        ]
+        _table("The Pareto set, on validation patients", ["#", *settings.objectives, "settings"], rows)
 
     generators = [(name, entry) for name, entry in entries if any(entry.finalist.generators)]
     if generators:
@@ -100,9 +148,21 @@ def print_best(best: Best) -> None:
 
 def print_next(best: Best, workspace: str | None) -> None:
     name, where = shlex.quote(best.result.name), f" --workspace {shlex.quote(workspace)}" if workspace else ""
-    commands = ["ui", f"status {name}", f"best {name} -o best.yaml"]
+    commands = [f"report {name}", "ui", f"best {name} -o best.yaml"]
     commands += [f"generate {name} -o sequences"] if best.finalist.generators[0] else []
     _say("", "Next:", *(f"  study {command}{where}" for command in commands))
+
+
+def print_tables(tables: Iterable["Findings"]) -> None:
+    for table in tables:
+        _table(table.caption, table.headings(), table.cells())
+
+
+def print_graded(graded: "Graded") -> None:
+    _say(*graded.notes)
+    if graded.evaluation:
+        scores = {name: own["mean"] for name, own in graded.evaluation["scores"].items()}
+        _table(f"Scores on {graded.evaluation['images']} images", list(scores), [[f"{v:.3f}" for v in scores.values()]])
 
 
 def _winner_rows(best: Best, rotates: bool) -> list[list[str]]:

@@ -11,12 +11,16 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from study.plan import Plan
 from study.printing import describe, describe_work, duration
 from study.records import Configuration, Ledger
+from study.stage import Stage
 
 LOG_SECONDS = 60
 
 
-def seconds_left(planned: Mapping[str, float], ledger: Ledger, slots: int) -> float | None:
-    """From the work planned for each kind of stage, at the pace measured for it, or else for all kinds together."""
+def seconds_left(planned: Mapping[str, float], ledger: Ledger) -> float | None:
+    """From the work planned for each kind of stage, at the pace measured for it, or else for all kinds together.
+
+    It takes as many stages to run at once as now, and no configuration to be pruned.
+    """
     work, seconds = Counter[str](), Counter[str]()
     for kind, tally in ledger.kinds.items():
         work.update({kind: tally.work})
@@ -28,6 +32,7 @@ def seconds_left(planned: Mapping[str, float], ledger: Ledger, slots: int) -> fl
         return None
     overall = seconds.total() / work.total()
     pace = {kind: seconds[kind] / work[kind] if seconds[kind] and work[kind] else overall for kind in planned}
+    slots = max(1, sum(own.has_started for own in ledger.running.values()))
     return sum(max(0, own - work[kind]) * pace[kind] for kind, own in planned.items()) / slots
 
 
@@ -46,29 +51,37 @@ class Display:
         cohort, self.objective = plan.graph.cohort, plan.settings.objective
         patients = len({row.patient for row in cohort.rows})
         self.say(f"Study {plan.settings.name}: {len(cohort.rows):,} images of {patients:,} patients.")
-        for note in [*cohort.notes, describe_work(plan.planned())]:
+        for note in cohort.notes:
             self.say(note)
         self.planned = Counter[str]()
-        for stage in plan.work:
-            self.planned.update({stage.kind: stage.work})
         self.total = len(plan.foreseen)
         self.told = {own.number for own in plan.configurations if own.state != "running" and not own.retry}
+
+    def expect(self, stages: Sequence[Stage]) -> None:
+        self.say(describe_work(Counter(sorted(stage.kind for stage in stages))))
+        for stage in stages:
+            self.planned.update({stage.kind: stage.work})
 
     @contextmanager
     def live(self) -> Iterator[None]:
         with self.bar:
             yield
 
-    def update(self, configurations: Sequence[Configuration], ledger: Ledger, slots: int) -> None:
+    def update(self, configurations: Sequence[Configuration], ledger: Ledger) -> None:
         for own in list(configurations):
             if own.state != "running" and own.number not in self.told:
                 self.told.add(own.number)
-                outcome = f"failed in {own.error}" if own.error else f"{self.objective} {own.value(self.objective):.3f}"
+                outcome = f"failed in {own.error}" if own.error else f"pruned after fold {len(own.scores)}"
+                if own.state == "complete":
+                    outcome = f"{self.objective} {own.value(self.objective):.3f}"
                 self.say(f"#{own.number} {own.arm or own.role}: {outcome}  {describe(own.params)}")
-        left, elapsed = seconds_left(self.planned, ledger, slots), time.monotonic() - self.started
+        left, elapsed = seconds_left(self.planned, ledger), time.monotonic() - self.started
         active = [f"{own.kind} {own.share:.0%}" for own in ledger.running.values() if own.share]
         parts = [f"{len(self.told)} of {max(self.total, len(configurations))} configurations", ", ".join(active[:3])]
-        parts.append("estimating time left" if left is None else f"about {duration(left)} left")
+        if ledger.running and not any(own.has_started for own in ledger.running.values()):
+            parts.append("waiting for the cluster to have room")
+        else:
+            parts.append("estimating time left" if left is None else f"up to about {duration(left)} left")
         line = "; ".join(filter(None, parts))
         self.bar.update(self.task, description=line, completed=0 if left is None else elapsed / (elapsed + left))
         if self.bar.disable and time.monotonic() - self.logged_at >= LOG_SECONDS:

@@ -1,14 +1,25 @@
 """What a workspace remembers of a study, besides the results of its stages."""
 
 import statistics
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from analysis.cross_validation import Summary, summarise
+from analysis.cross_validation import Gain, Summary, summarise
 from search_spaces.space import Params
 
 Scores = dict[str, float]
+Curve = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The names of the parts in each role."""
+
+    train: tuple[str, ...]
+    validation: str
+    test: str
 
 
 class StudyRecord(BaseModel):
@@ -27,6 +38,26 @@ class StudyRecord(BaseModel):
     """Rises when the data, the weights or a stage's version changes. Scores of different revisions never mix."""
 
 
+class PartCensus(BaseModel):
+    """An item per image, in the order of the part's pack and of every prediction for it."""
+
+    pack: str
+    grades: str
+    patients: list[int]
+    """Numbered across the study."""
+    digests: list[str]
+
+
+class Census(BaseModel):
+    """Who is where, so that results can be analysed without the data."""
+
+    grade_count: int
+    parts: dict[str, PartCensus]
+    folds: list[Fold]
+    left_out: dict[str, int] = {}
+    """How many files were not used, by reason."""
+
+
 class Configuration(BaseModel):
     number: int
     role: Literal["search", "baseline", "arm"]
@@ -36,6 +67,8 @@ class Configuration(BaseModel):
     state: Literal["running", "complete", "pruned", "failed"] = "running"
     scores: dict[int, Scores] = {}
     """On validation patients, for each finished fold."""
+    targets: list[list[str]] = []
+    """For each fold, the places of the stages that hold those scores."""
     error: str | None = None
     retry: bool = False
     """Whether the failure lay with the machines, so that the next run tries again."""
@@ -46,6 +79,9 @@ class Configuration(BaseModel):
     def summary(self) -> dict[str, Summary]:
         """Empty unless it is complete."""
         return summarise([self.scores[fold] for fold in sorted(self.scores)] if self.state == "complete" else [])
+
+    def means(self) -> Scores:
+        return {name: own["mean"] for name, own in self.summary().items()}
 
     def values(self, metric: str) -> list[float]:
         return [self.scores[fold][metric] for fold in sorted(self.scores)]
@@ -66,6 +102,14 @@ class Finalist(BaseModel):
     generators: list[str | None]
     sources: list[list[str]]
     """The training packs, whose images a csGAN translates."""
+    tested: list[list[str]] = []
+    """The stages that hold the test scores."""
+    gains: dict[str, Gain] = {}
+    """Over the baseline, on the test patients."""
+
+    @property
+    def predictions(self) -> list[str]:
+        return [place for places in self.tested for place in places if place.startswith("predictions/")]
 
 
 class Conclusion(BaseModel):
@@ -74,6 +118,31 @@ class Conclusion(BaseModel):
     winner: Finalist
     baseline: Finalist
     arms: dict[str, Finalist]
+
+
+class Variation(BaseModel):
+    """The winner with one setting changed, on validation patients. Without `scores`, it failed with `error`."""
+
+    setting: str
+    value: Any
+    scores: list[Scores] = []
+    error: str | None = None
+
+
+class Repeat(BaseModel):
+    """The winner and the baseline, trained again from another seed, on the test patients."""
+
+    seed: int
+    winner: list[Scores] = []
+    baseline: list[Scores] = []
+    error: str | None = None
+
+
+class Ablation(BaseModel):
+    around: list[Params]
+    """The winner's settings in each fold."""
+    variations: list[Variation]
+    repeats: list[Repeat]
 
 
 class Tally(BaseModel):
@@ -86,8 +155,10 @@ class Tally(BaseModel):
 class Running(BaseModel):
     kind: str
     work: float
+    has_started: bool = False
     share: float = 0
     seconds: float = 0
+    curve: Curve = Field(default=[], exclude=True)
 
 
 class Ledger(BaseModel):
@@ -95,6 +166,10 @@ class Ledger(BaseModel):
 
     kinds: dict[str, Tally] = {}
     running: dict[str, Running] = {}
+    seconds: float = 0
+    """How long the run has lasted."""
 
     def tally(self, kind: str) -> Tally:
-        return self.kinds.setdefault(kind, Tally())
+        if kind not in self.kinds:
+            self.kinds = self.kinds | {kind: Tally()}  # other threads may be reading the old one
+        return self.kinds[kind]

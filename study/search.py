@@ -1,177 +1,182 @@
 """Which configuration to score next."""
 
-import json
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import heapq
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.study import StudyDirection
-from optuna.trial import TrialState
 
 from search_spaces.errors import InputError
+from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
-from search_spaces.space import Dimension, Params, grid, is_finite, is_whole, tidy
-from study.graph import GENERATORS, FoldGraph, Graph
+from search_spaces.space import Params, grid, is_finite
+from study.graph import FoldGraph, Graph
+from study.investments import Investments
+from study.optuna_view import OptunaView, holds
+from study.racing import Merits, Race
 from study.records import Configuration
-from study.store import walk
+from study.stage import Stage
+from study.store import Store
 
 BASELINE = {"augmentation.source": "none"}
-ATTEMPTS = 24
+ATTEMPTS = 8
 RANDOM_FIRST = 8
-STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-
-
-def _choice(value: Any) -> Any:
-    """Optuna's choices must be plain values."""
-    return json.dumps(value) if isinstance(value, list) else value
-
-
-def distribution(settings: Settings, name: str, dimension: Dimension) -> BaseDistribution:
-    if isinstance(dimension, list):
-        return CategoricalDistribution(
-            list(dict.fromkeys(_choice(settings.canonical({name: v})[name]) for v in dimension))
-        )
-    if is_whole(name):
-        return IntDistribution(int(dimension.low), int(dimension.high), dimension.log, int(dimension.step or 1))
-    return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
-
-
-def holds(own: BaseDistribution, value: Any) -> bool:
-    try:
-        return own._contains(own.to_internal_repr(_choice(value)))
-    except (ValueError, TypeError):
-        return False
-
-
-class OptunaView:
-    """An Optuna study of the finished configurations. The records are the state; this is rebuilt from them."""
-
-    def __init__(self, settings: Settings, sampler: optuna.samplers.BaseSampler | None = None) -> None:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        direction = StudyDirection.MAXIMIZE if settings.metric.maximise else StudyDirection.MINIMIZE
-        self.study = optuna.create_study(study_name=settings.name, direction=direction, sampler=sampler)
-        self.distributions = {name: distribution(settings, name, own) for name, own in settings.search.space.items()}
-        self.objective, self._told = settings.objective, set[int]()
-
-    def tell(self, configurations: Iterable[Configuration]) -> None:
-        for own in configurations:
-            if own.role == "search" and own.state in STATES and own.number not in self._told:
-                self._told.add(own.number)
-                trial = optuna.trial.create_trial(
-                    state=STATES[own.state],
-                    value=own.value(self.objective),
-                    params={name: _choice(value) for name, value in own.params.items()},
-                    distributions=self.distributions,
-                    user_attrs={"configuration": own.number},
-                )
-                self.study.add_trial(trial)
-
-    def ask(self) -> Params:
-        trial = self.study.ask(self.distributions)
-        # What is run may differ from this suggestion, and `tell` adds that. Samplers pass over a failed trial.
-        self.study.tell(trial, state=TrialState.FAIL)
-        params = {name: tidy(value) if isinstance(value, float) else value for name, value in trial.params.items()}
-        return {name: json.loads(v) if isinstance(v, str) and v.startswith("[") else v for name, v in params.items()}
+REMEMBERED = 32
+"""TPE sees this many of the best configurations and as many of the latest, so that its cost stops growing."""
+Wanted = Callable[[Sequence[Stage]], bool]
 
 
 class Search:
-    """Proposes each distinct configuration once: the arms, the search, and for each of the search's its baseline."""
+    """Proposes each distinct configuration once: the search's, for each of them its baseline, and then the arms.
 
-    def __init__(self, settings: Settings, graph: Graph, configurations: Sequence[Configuration], blind: bool = False):
-        """A `blind` search does not look at scores. It is for counting the work ahead."""
-        self.settings, self.graph, self.configurations = settings, graph, list(configurations)
-        search, seed = settings.search, (settings.seed + len(configurations)) % 2**32
-        sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-        if search.sampler == "tpe" and not blind:
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST)
-        self.optuna = OptunaView(settings, sampler)
-        self.known = {(own.role, own.arm, own.identity) for own in configurations}
-        searched = [own.params for own in configurations if own.role == "search"]
-        self.generators = {self._generator(params): params for params in searched}
-        self.tried = Counter(map(self._generator, searched))
-        self._grid = grid(search.space)
+    A `blind` search does not look at scores. It is for counting the work ahead.
+    """
 
-    def proposals(self) -> Iterator[Configuration]:
-        """Each is proposed when it is asked for, from the scores in `self.configurations` by then."""
-        for own in [own for own in self.configurations if own.role == "search"]:
-            yield from self._baseline_of(own.params)
-        while self.tried.total() < self.settings.search.trials and (params := self._next()) is not None:
-            generator = self._generator(params)
-            self.generators.setdefault(generator, params)
-            self.tried[generator] += 1
-            yield from self._baseline_of(params)
-            yield from self._if_new("search", None, params)
-        for name in self.settings.arms:
-            for params in arm_candidates(self.settings, name):
-                yield from self._if_new("arm", name, params)
+    def __init__(
+        self, settings: Settings, graph: Graph, known: Sequence[Configuration], store: Store, blind: bool = False
+    ) -> None:
+        self.settings, self.graph, self.configurations = settings, graph, list(known)
+        self.inherited, self.is_over = len(known), False
+        """Whether the search's own budget or space is used up."""
+        self.race, self.optuna = Race(len(graph.division.folds)), OptunaView(settings)
+        # Only TPE adapts. The other samplers give the same points whatever is stored and however fast it runs.
+        self.adapts, self.blind = settings.search.sampler == "tpe", blind
+        self.investments = Investments(settings, graph, store.has if self.adapts else lambda _: False)
+        self.known = {(own.role, own.arm, own.identity) for own in known}
+        self.searched = [own for own in known if own.role == "search"]
+        self._scored: list[tuple[Configuration, list[float]]] = []
+        self._grid, self._ready = grid(settings.search.space), deque[Configuration]()
+        for own in self.searched:
+            self.investments.add(own, is_resumed=True)
+            self._add_baseline(own.params)
+            self.tell(own)
+        if self.adapts and self.investments.costly:
+            self.investments.adopt(_stored_generators(store), self._allows)
+        self._arms = ((name, params) for name in settings.arms for params in arm_candidates(settings, name))
 
-    def _baseline_of(self, params: Params) -> Iterator[Configuration]:
+    def merits(self, own: Configuration) -> Merits:
+        return {fold: self.settings.merits(scores) for fold, scores in own.scores.items()}
+
+    def tell(self, own: Configuration) -> None:
+        """Learn from a configuration that has ended."""
+        if own.role == "search" and own.state in ("complete", "pruned"):
+            if own.state == "complete":
+                self.race.add(self.merits(own))
+            self._scored.append((own, self.race.estimate(self.merits(own))))
+
+    def propose(self, is_wanted: Wanted = lambda _: True) -> Configuration | None:
+        """The next configuration. TPE offers only one whose first fold `is_wanted` now, and may have more later."""
+        self.is_over |= len(self.searched) >= self.settings.search.most_trials
+        if not self._ready and not self.is_over and (params := self._next(is_wanted)) is not None:
+            self._add_baseline(params)
+            self._add("search", None, params)
+            self.searched.append(self.configurations[-1])
+            self.investments.add(self.configurations[-1])
+        while not self._ready and self.is_over and (arm := next(self._arms, None)):
+            self._add("arm", *arm)
+        return self._ready.popleft() if self._ready else None
+
+    def _add_baseline(self, params: Params) -> None:
         """The same without synthetic images. So the baseline gets every regressor setting that the search tried."""
         if self.settings.metric.family == "grading":
             about_lists = ("regressor.listnet_weight", "regressor.lists")
             kept = {
                 name: own for name, own in params.items() if name.startswith("regressor.") and name not in about_lists
             }
-            yield from self._if_new("baseline", None, kept | BASELINE)
+            self._add("baseline", None, kept | BASELINE)
 
-    def _if_new(self, role: Any, arm: str | None, params: Params) -> Iterator[Configuration]:
+    def _add(self, role: Any, arm: str | None, params: Params) -> None:
         identity = self.graph.identity(self.settings.configured(params))
         if (role, arm, identity) not in self.known:
             self.known.add((role, arm, identity))
-            number = len(self.configurations)
-            self.configurations.append(
-                Configuration(number=number, role=role, arm=arm, params=params, identity=identity)
-            )
-            yield self.configurations[-1]
+            number = self.configurations[-1].number + 1 if self.configurations else 0
+            own = Configuration(number=number, role=role, arm=arm, params=params, identity=identity)
+            self.configurations.append(own)
+            self._ready.append(own)
 
-    def _next(self) -> Params | None:
-        """The first candidate that is valid and unseen, or None when the space is used up."""
+    def _next(self, is_wanted: Wanted) -> Params | None:
+        """The first candidate that is valid, unseen and wanted."""
+        self._is_held_back = False
         for candidate in self._candidates():
             try:
-                params = self.settings.canonical(candidate)
-                identity = self.graph.identity(self.settings.configured(params))
+                params = self.settings.applicable(candidate, self.settings.search.space)
+                configured = self.settings.configured(params)
+                if self.adapts and not is_wanted(FoldGraph(self.graph, configured, 0).objective()):
+                    self._is_held_back = True
+                elif ("search", None, self.graph.identity(configured)) not in self.known:
+                    return params
             except InputError:  # each value was checked, but not every combination
                 continue
-            if ("search", None, identity) not in self.known:
-                return params
+        self.is_over = not self._is_held_back
         return None
 
     def _candidates(self) -> Iterator[Params]:
-        search = self.settings.search
+        search, investments = self.settings.search, self.investments
         if search.sampler != "grid":
-            self.optuna.tell(self.configurations)
-            for attempt in range(ATTEMPTS):
-                params = self.optuna.ask()
-                if not self.tried:  # the study's own values come first: in a preset, the papers'
-                    own = {name: self.settings.value(name) for name in params}
-                    params |= {name: v for name, v in own.items() if holds(self.optuna.distributions[name], v)}
-                elif attempt < ATTEMPTS // 2 and self.tried.total() < search.trials_per_generator * len(self.tried):
-                    params = self._on_trained_generator(params)
-                yield params
-        if is_finite(search.space):  # samplers repeat themselves, but a repeat must not end the search early
-            while (point := next(self._grid, None)) is not None:
-                yield point
+            seed = (self.settings.seed * 100_003 + len(self.configurations)) % 2**32
+            study, chooser = self._study(seed), random.Random(seed)
+            asked: list[Params] = []
 
-    def _on_trained_generator(self, params: Params) -> Params:
-        """With the costly settings of the generator that has been tried least, unless its own is already paid for."""
-        if self._generator(params) in self.generators:
-            return params
-        trained = self.generators[min(self.generators, key=self.tried.__getitem__)]
-        return params | {
-            name: own for name, own in trained.items() if name.startswith((*GENERATORS, "augmentation.source"))
-        }
+            def suggestions() -> Iterator[Params]:
+                for attempt in range(ATTEMPTS):
+                    if attempt == len(asked):
+                        asked.append(self.optuna.ask(study))
+                    yield asked[attempt]
 
-    def _generator(self, params: Params) -> tuple[str, ...]:
-        try:
-            stages = FoldGraph(self.graph, self.settings.configured(params), 0).scoring(
-                [self.settings.metric.family], "validation"
-            )
-        except InputError:
-            return ()
-        return tuple(sorted(key for key, stage in walk(stages).items() if stage.kind in GENERATORS))
+            def cheap() -> Iterator[Params]:
+                for params in suggestions():
+                    yield from [params] if self.adapts and investments.is_free(params) else []
+                    yield from investments.on_trained(params)
+
+            def dear() -> Iterator[Params]:
+                # With the leader's cheap settings, a new generator is judged on its own merit.
+                leader = max(self._scored, key=lambda own: own[1])[0].params if self._learns and self._scored else {}
+                kept = {name: value for name, value in leader.items() if name not in investments.costly}
+                for params in suggestions():
+                    moved = investments.somewhere_new(params, chooser), params
+                    yield from (own | kept for own in moved if not investments.is_free(own | kept))
+
+            if not self.searched:  # the study's own values come first: in a preset, the papers'
+                fixed = {name: self.settings.value(name) for name in search.space}
+                fixed = {name: value for name, value in fixed.items() if self._allows(name, value)}
+                yield from (params | fixed for params in suggestions())
+            if investments.is_due(len(self.searched)):
+                yield from dear()
+            yield from cheap()
+            # Machines are idle, or the generators at hand have no new configuration left.
+            if investments.is_affordable() or not self._is_held_back:
+                yield from dear()
+        if is_finite(search.space) and not self._is_held_back:  # a sampler's repeats must not end the search early
+            yield from grid(search.space) if self.adapts else iter(lambda: next(self._grid, None), None)
+
+    @property
+    def _learns(self) -> bool:
+        return self.adapts and not self.blind
+
+    def _study(self, seed: int) -> optuna.Study:
+        if not self._learns:
+            return self.optuna.for_proposing(optuna.samplers.RandomSampler(seed), [])
+        earlier, latest = self._scored[:-REMEMBERED], self._scored[-REMEMBERED:]
+        count = len(self.settings.objectives)
+        best = [own for i in range(count) for own in heapq.nlargest(REMEMBERED // count, earlier, lambda x: x[1][i])]  # noqa: B023
+        return self.optuna.for_proposing(
+            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST), best + latest
+        )
+
+    def _allows(self, name: str, value: Any) -> bool:
+        return holds(self.optuna.distributions[name], value)
 
 
 def arm_candidates(settings: Settings, name: str) -> list[Params]:
-    return [settings.canonical(settings.arms[name].set | point) for point in grid(settings.arm_space(name))]
+    space = settings.arm_space(name)
+    return [settings.applicable(settings.arms[name].set | point, space) for point in grid(space)]
+
+
+def _stored_generators(store: Store) -> Iterator[Params]:
+    """The settings of every generator in the store, by dotted name."""
+    for kind in GENERATORS:
+        for place in filter(store.has, store.places(kind)):
+            settings = store.facts(place)["reads"]["settings"]
+            yield {f"{kind}.{name}": value for name, value in settings.items()} | {"augmentation.source": kind}

@@ -1,10 +1,9 @@
-"""Ray Tune runs one trial per configuration. A trial only asks for stages, and holds no CPU or GPU while it waits."""
+"""Ray Tune runs a trial for each configuration with stages to compute. A trial holds no CPU or GPU while it waits."""
 
 import itertools
 import json
-import math
 import tempfile
-from collections.abc import Iterator
+from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from ray.tune.search import Searcher
 
 from cluster.session import environment
 from search_spaces.errors import InputError
-from study.engine import Engine, cause_of
-from study.records import Configuration
+from study.broker import Outcome
+from study.engine import Engine
+from study.pacer import MOST_AT_ONCE, Entrant, Pacer
 from study.search import Search
 from study.workspace import Revision
 
@@ -25,73 +25,116 @@ TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": str(MOST_AT_ONCE),
     "TUNE_RESULT_BUFFER_LENGTH": "1",
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
+ON_THE_HEAD = {"node:__internal_head__": 0.001}  # where no pre-emption ends a trial, and none keeps a GPU node up
+GROWTH = 1.5
 
 
 def trial(config: dict[str, Any]) -> None:
     broker = ray.get_actor(config["broker"])
-    waiting: dict[Any, int] = {broker.scores.remote(config["asker"], fold): fold for fold in range(config["folds"])}
-    while waiting:
-        (ready,), _ = ray.wait(list(waiting))
-        fold = waiting.pop(ready)
-        try:
-            outcome = {"fold": fold, "scores": ray.get(ready)}
-        except ray.exceptions.RayError as error:
-            cause = cause_of(error)
-            outcome = {"fold": fold, "error": type(cause).__name__, "message": str(cause)}
-            for other in waiting:
-                ray.cancel(other, recursive=False)  # other trials may want the same stages
-            waiting = {}
+    for index in itertools.count(config["heard"]):
+        outcome: Any = ray.get(broker.outcome.remote(str(config["number"]), index))
+        if outcome is None:
+            return
         tune.report({"outcome": json.dumps(outcome)})
 
 
-class Proposer(Searcher):
-    """Hands the search's configurations to Tune, and writes what comes back into their records."""
+class Sweep(Searcher):
+    """Opens the folds that the pacer names, hands their configurations to Tune, and records what comes back."""
 
-    def __init__(self, search: Search, queue: Iterator[Configuration], engine: Engine, revision: Revision) -> None:
+    def __init__(self, search: Search, engine: Engine, revision: Revision) -> None:
         super().__init__()
-        self.search, self.queue, self.engine, self.revision = search, queue, engine, revision
-        self.trials: dict[str, Configuration] = {}
-        self.refusal: InputError | None = None
+        self.search, self.engine, self.revision = search, engine, revision
+        self.pacer = Pacer(search, engine.store.has, engine.load, self._enter)
+        self.trials: dict[str, int] = {}
+        self.without_trial = deque[int]()
+        self.heard = Counter[int]()
+        self.nodes = engine.nodes
+
+    def run(self) -> None:
+        """Score the configurations that are unfinished, then those that the search proposes."""
+        self._advance()
+        if not self.pacer.entrants:
+            return
+        with environment(TUNE_ENVIRONMENT), tempfile.TemporaryDirectory(prefix="ordinal-study-tune-") as storage:
+            try:
+                tune.Tuner(
+                    tune.with_resources(trial, tune.PlacementGroupFactory([ON_THE_HEAD])),
+                    tune_config=tune.TuneConfig(search_alg=self, num_samples=-1, reuse_actors=True),
+                    run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
+                ).fit()
+            except Exception as error:  # Tune wraps what a searcher raises
+                cause: BaseException | None = error
+                while cause and not isinstance(cause, InputError):
+                    cause = cause.__cause__ or cause.__context__
+                raise cause or error from None
 
     def suggest(self, trial_id: str) -> Any:
-        own = None if self.refusal else next(self.queue, None)
-        if own is None:
-            return Searcher.FINISHED
-        self.trials[trial_id] = own
-        self.revision.save(own)
-        targets = self.search.graph.targets(self.search.settings.configured(own.params))
-        ray.get(self.engine.broker.expect.remote(str(own.number), targets))
-        return {"broker": self.engine.name, "asker": str(own.number), "folds": len(targets)}
+        """Tune asks several times a second, which is also the sweep's pulse."""
+        finished = self.engine.poll()
+        self.pacer.finished(finished)
+        if finished or self.nodes != self.engine.nodes:
+            self._advance()
+        while self.without_trial:
+            if (number := self.without_trial.popleft()) in self.pacer.entrants:
+                self.trials[trial_id] = number
+                return {"broker": self.engine.name, "number": number, "heard": self.heard[number]}
+        return None if self.pacer.entrants else Searcher.FINISHED
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        own, outcome, objective = self.trials[trial_id], json.loads(result["outcome"]), self.search.settings.objective
-        if own.state != "running":
-            return
-        if "error" in outcome:
-            # Divergence would happen again. Anything else, such as a lost node or a full disk, may not.
-            cause = f"fold {outcome['fold']}: {outcome['error']}: {outcome['message']}"
-            own.fail(cause, retry=outcome["error"] != "FloatingPointError")
-            if outcome["error"] == "InputError":
-                self.refusal = InputError(outcome["message"])
-        elif not math.isfinite(outcome["scores"][objective]):
-            own.fail(f"fold {outcome['fold']}: {objective} is not finite", retry=False)
-        else:
-            own.scores = own.scores | {
-                outcome["fold"]: {n: v for n, v in outcome["scores"].items() if math.isfinite(v)}
-            }
-            if len(own.scores) == len(self.search.graph.division.folds):
-                own.state = "complete"
-        self.revision.save(own)
+        number, outcome = self.trials[trial_id], Outcome(*json.loads(result["outcome"]))
+        self.heard[number] += 1
+        if entrant := self.pacer.entrants.get(number):
+            self.pacer.finished(self.engine.poll())
+            self._record(entrant, outcome)
+            self.revision.save(entrant.own)
+            if outcome.error == "InputError":
+                raise InputError(outcome.message)
+            self._advance()
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        own = self.trials.pop(trial_id)
-        if own.state == "running":
-            own.fail("a trial whose process was lost", retry=True)
-            self.revision.save(own)
+        # If its process was lost, its stages have gone on, and another trial takes over.
+        self.without_trial.append(self.trials.pop(trial_id))
+
+    def _enter(self, entrant: Entrant) -> None:
+        self.engine.accounts.claim(str(entrant.own.number), itertools.chain(*entrant.targets))
+        entrant.own.targets = [list(map(str, stages)) for stages in entrant.targets]
+        self.revision.save(entrant.own)
+        self._mind_the_time()
+
+    def _mind_the_time(self) -> None:
+        if (hours := self.search.settings.search.hours) and self.search.searched:
+            self.search.is_over |= self.engine.accounts.hours >= hours
+
+    def _advance(self) -> None:
+        self._mind_the_time()
+        self.nodes = self.engine.nodes
+        for entrant, fold in self.pacer.advance(GROWTH if self.engine.is_elastic else 1):
+            number = entrant.own.number
+            if entrant.missing[fold]:
+                self.engine.open(str(number), fold, entrant.targets[fold])
+                if number not in (*self.trials.values(), *self.without_trial):
+                    self.without_trial.append(number)
+            else:
+                self._record(entrant, Outcome(fold))
+                if entrant.own.state != "running":
+                    self.revision.save(entrant.own)
+
+    def _record(self, entrant: Entrant, outcome: Outcome) -> None:
+        asker, stages = str(entrant.own.number), entrant.targets[outcome.group]
+        if outcome.error:
+            # Divergence would happen again. Anything else, such as too little memory or a full disk, may not.
+            cause = f"fold {outcome.group}: {outcome.error}: {outcome.message}"
+            self.pacer.failed(entrant, cause, retry=outcome.error != "FloatingPointError")
+        else:
+            self.engine.accounts.used(asker, stages)
+            self.pacer.scored(entrant, outcome.group, self.engine.store.scores(stages))
+        if entrant.own.state != "running":
+            self.engine.dismiss(asker)
 
     # Tune stores its searcher in both these ways, but a study resumes from its records.
     def save(self, checkpoint_path: str) -> None:
@@ -99,28 +142,3 @@ class Proposer(Searcher):
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
-
-
-def sweep(search: Search, engine: Engine, revision: Revision) -> None:
-    """Score the configurations that are unfinished, then those that the search proposes."""
-    queue = itertools.chain([own for own in search.configurations if own.state == "running"], search.proposals())
-    if (first := next(queue, None)) is None:
-        return
-    slots, folds = engine.start().slots, len(search.graph.division.folds)
-    proposer = Proposer(search, itertools.chain([first], queue), engine, revision)
-    # Enough trials to fill the cluster, and one more for when they all wait on the same stage. More than that would
-    # be proposed without the scores of those before them.
-    at_once = math.ceil(slots / folds) + 1
-    with (
-        environment(TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
-        tempfile.TemporaryDirectory(dir=engine.folder.path, prefix=".tune-") as storage,
-    ):
-        tune.Tuner(
-            tune.with_resources(trial, {"memory": 2**27}),  # Tune refuses a trial that asks for nothing
-            tune_config=tune.TuneConfig(
-                search_alg=proposer, num_samples=-1, max_concurrent_trials=at_once, reuse_actors=True
-            ),
-            run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
-        ).fit()
-    if proposer.refusal:
-        raise proposer.refusal

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from search_spaces.errors import InputError, did_you_mean
+from search_spaces.resources import Needs
 from search_spaces.section import Section
-from search_spaces.settings import PHANTOM, Arm, Settings
+from search_spaces.settings import PHANTOM, Arm, Columns, Settings
 from search_spaces.study_file import PRESETS, load_settings
 
 SHOWN = {
@@ -59,7 +60,7 @@ def reference() -> str:
         for n, f in fields.items()
         if isinstance(f.annotation, type) and issubclass(f.annotation, Section)
     }
-    sections["arms.NAME"] = Arm
+    sections |= {"data.columns": Columns, "resources.stages.KIND": Needs, "arms.NAME": Arm}
     parts = [INTRODUCTION, _table({name: field for name, field in fields.items() if name not in sections})]
     parts += [f"## `{name}`\n\n{kind.__doc__}\n\n{_table(kind.model_fields)}" for name, kind in sections.items()]
     return "\n".join(parts)
@@ -70,7 +71,7 @@ def _table(fields: dict[str, FieldInfo]) -> str:
     for name, field in fields.items():
         default = (
             ""
-            if field.is_required() or field.default == ""
+            if field.is_required() or field.default == "" or isinstance(field.default, Section)
             else f"`{_yaml(field.get_default(call_default_factory=True))}`"
         )
         rows.append(f"| `{name}` | {default} | {field.description} |")

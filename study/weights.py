@@ -8,7 +8,7 @@ from pathlib import Path
 from search_spaces.errors import InputError
 from search_spaces.models import RESNET18, Regressor
 from study.files import read_json
-from study.store import digest
+from study.stage import digest
 from trainables.preprocessing import Preprocessing
 
 INCEPTION_FILE = "inception-2015-12-05.pt"

@@ -3,18 +3,18 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from search_spaces.errors import InputError, did_you_mean
-from study.files import read_json, write_json
-from study.records import Conclusion, Configuration, Ledger, StudyRecord
+from study.files import Location, locate, read_json, write_json
+from study.locks import Held, Lock
+from study.records import Ablation, Census, Conclusion, Configuration, Ledger, StudyRecord
 from study.store import Store
 
 FORMAT = 1
@@ -22,67 +22,88 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Workspace:
-    def __init__(self, path: str | Path | None = None) -> None:
-        path = path or os.environ.get("STUDY_WORKSPACE") or "workspace"
-        if "://" in str(path):
-            raise InputError(f"The workspace {path} is a URI. Give a folder that every node can reach.")
-        self.root = Path(path).expanduser().resolve()
+    def __init__(self, path: "str | Location | None" = None) -> None:
+        self.root = locate(str(path or os.environ.get("STUDY_WORKSPACE") or "workspace"))
         self.store = Store(self.root / "store")
         self._marker = self.root / "workspace.json"
-        if self._marker.exists() and (found := read_json(self._marker)["format"]) != FORMAT:
+        try:
+            found = read_json(self._marker)["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except Exception as error:  # botocore's are no OSError
+            remedy = "" if isinstance(self.root, Path) else " Check the AWS_* variables, AWS_ENDPOINT_URL among them."
+            raise InputError(f"{self._marker} cannot be read: {error}.{remedy}") from None
+        if found != FORMAT:
             raise InputError(f"{self.root} has format {found}, and this release reads {FORMAT}. Upgrade ordinal-study.")
 
     def create(self) -> None:
         if "working_dir_files" in self.root.parts:
             raise InputError(
                 f"The workspace {self.root} is inside a Ray job's temporary copy of its working directory, and would "
-                "vanish with it. Give --workspace an absolute folder that every node can reach."
+                "vanish with it. Give --workspace an absolute folder that every node can reach, or an s3:// address."
             )
         try:
             if not self._marker.exists():
                 write_json(self._marker, {"format": FORMAT})
         except OSError as error:
-            raise InputError(f"The workspace {self.root} cannot be made: {error.strerror}. Choose another.") from None
+            cause = error.strerror or error
+            raise InputError(f"The workspace {self.root} cannot be made: {cause}. Choose another.") from None
+
+    def collecting(self) -> AbstractContextManager[None]:
+        """Held by `study gc` while it removes results, and by a study while it says which it needs."""
+        return Lock(self.root, "gc").held()
 
     def study(self, name: str) -> "StudyFolder":
         return StudyFolder(self.root / "studies" / quote(name, safe=" "))
 
+    def names(self) -> list[str]:
+        return sorted(unquote(file.parent.name) for file in self.root.glob("studies/*/study.json"))
+
     def existing(self, name: str) -> "StudyFolder":
         if self.study(name).record() is None:
-            names = sorted(unquote(file.parent.name) for file in self.root.glob("studies/*/study.json"))
-            remedy = did_you_mean(name, names) if names else "Run it first, or give --workspace."
+            remedy = did_you_mean(name, names) if (names := self.names()) else "Run it first, or give --workspace."
             raise InputError(f"There is no study {name!r} in {self.root}. {remedy}")
         return self.study(name)
 
 
 @dataclass(frozen=True)
 class StudyFolder:
-    path: Path
+    path: Location
 
     @property
-    def scratch(self) -> Path:
+    def scratch(self) -> Location:
         return self.path / "work"
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Be the study's one writer. The lock dies with its process, so a crash blocks nobody."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / "driver.lock").acquire(timeout=1)
-        except Timeout:
-            raise InputError(f"The study {unquote(self.path.name)!r} is already running. Wait, or stop it.") from None
-        with held:
+        """Be the study's one writer."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(Lock(self.path, "driver").held(wait=False))
+            except Held:
+                name = unquote(self.path.name)
+                raise InputError(f"The study {name!r} is already running. Wait, or stop it.") from None
             yield
 
     def is_driven(self) -> bool:
+        return Lock(self.path, "driver").seems_held()
+
+    def cache_name(self) -> str:
+        """The same in every run, so that a run clears what a killed one left on the nodes. No stranger can guess it."""
+        file = self.path / "cache.json"
         try:
-            with FileLock(self.path / "driver.lock").acquire(timeout=0):
-                return False
-        except OSError as error:  # a workspace may be read-only
-            return isinstance(error, Timeout)
+            return read_json(file)
+        except (FileNotFoundError, ValueError):
+            write_json(file, name := uuid.uuid4().hex)
+            return name
 
     def record(self) -> StudyRecord | None:
         return _read(self.path / "study.json", StudyRecord)
+
+    def state(self) -> tuple[StudyRecord | None, list[Configuration]]:
+        """The record, and the configurations of its revision."""
+        record = self.record()
+        return record, self.revision(record.revision).configurations() if record else []
 
     def save_record(self, record: StudyRecord) -> None:
         write_record(self.path / "study.json", record)
@@ -90,11 +111,11 @@ class StudyFolder:
     def revision(self, number: int) -> "Revision":
         return Revision(self.path / f"revision-{number}")
 
-    def new_ledger_file(self) -> Path:
+    def new_ledger_file(self) -> Location:
         return self.path / "runs" / f"{len(list(self.path.glob('runs/*.json'))):05}-{uuid.uuid4().hex[:8]}.json"
 
     def ledgers(self) -> list[Ledger]:
-        return [Ledger(**read_json(file)) for file in sorted(self.path.glob("runs/*.json"))]
+        return list(filter(None, (_derived(file, Ledger) for file in sorted(self.path.glob("runs/*.json"), key=str))))
 
     def looks(self) -> int:
         """How many different winners have been scored on the test patients."""
@@ -108,22 +129,39 @@ class StudyFolder:
 class Revision:
     """Scores that can be compared with each other."""
 
-    path: Path
+    path: Location
 
     def configurations(self) -> list[Configuration]:
-        return [Configuration(**read_json(file)) for file in sorted(self.path.glob("configurations/*.json"))]
+        """A damaged record is passed over, and the search proposes another configuration in its place."""
+        files = sorted(self.path.glob("configurations/*.json"), key=str)
+        return list(filter(None, (_derived(file, Configuration) for file in files)))
 
     def save(self, configuration: Configuration) -> None:
         write_record(self.path / "configurations" / f"{configuration.number:06}.json", configuration)
 
-    def conclusion(self) -> Conclusion | None:
-        return _read(self.path / "conclusion.json", Conclusion)
+    def save_needs(self, asker: str, places: list[str]) -> None:
+        write_json(self.path / "needs" / f"{quote(asker, safe='')}.json", places)
 
-    def save_conclusion(self, conclusion: Conclusion) -> None:
-        write_record(self.path / "conclusion.json", conclusion)
+    def claimed(self) -> set[str]:
+        return {unquote(file.stem) for file in self.path.glob("needs/*.json")}
+
+    def needs(self) -> dict[str, list[str]]:
+        return {unquote(file.stem): read_json(file) for file in self.path.glob("needs/*.json")}
+
+    def census(self) -> Census | None:
+        return _derived(self.path / "census.json", Census)
+
+    def conclusion(self) -> Conclusion | None:
+        return _derived(self.path / "conclusion.json", Conclusion)
+
+    def ablation(self) -> Ablation | None:
+        return _derived(self.path / "ablation.json", Ablation)
+
+    def save_whole(self, record: Census | Conclusion | Ablation) -> None:
+        write_record(self.path / f"{type(record).__name__.lower()}.json", record)
 
     @property
-    def pictures(self) -> Path:
+    def pictures(self) -> Location:
         return self.path / "pictures"
 
 
@@ -131,9 +169,24 @@ def picture_name(finalist: str, what: str) -> str:
     return f"{quote(finalist.replace(' ', '-'), safe='')[:200]}-{what}.png"
 
 
-def write_record(file: Path, record: BaseModel) -> None:
+def write_record(file: Location, record: BaseModel) -> None:
     write_json(file, record.model_dump(mode="json"))
 
 
-def _read(file: Path, kind: type[Record]) -> Record | None:
-    return kind(**read_json(file)) if file.exists() else None
+def _read(file: Location, kind: type[Record]) -> Record | None:
+    try:
+        return kind.model_validate(read_json(file))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError:
+        raise InputError(
+            f"{file} is damaged. Restore it from a backup, or run the study under a new name, which reuses its stages."
+        ) from None
+
+
+def _derived(file: Location, kind: type[Record]) -> Record | None:
+    """A record that a run writes again if it is missing."""
+    try:
+        return _read(file, kind)
+    except InputError:
+        return None

@@ -1,6 +1,7 @@
 """Fixtures that several folders share. Nothing is imported from Ray or MLflow until a test asks for it."""
 
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,19 @@ def warm_ray():
 
     with ray_session(None):
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.servers import s3
+
+    with s3(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The address of a new folder on S3, which this process has the keys to."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://studies/{uuid.uuid4().hex}"

@@ -1,5 +1,6 @@
 """The device and precision of this process, and its place among the workers."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -41,6 +42,14 @@ class Device:
     @property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.where) if self.where.type == "cuda" else "cpu"
+
+    def peak_bytes(self) -> int:
+        """The most that this process has held: on its GPU, or else in main memory."""
+        if self.where.type == "cuda":
+            return torch.cuda.max_memory_reserved(self.where)
+        import resource  # not on Windows, where exported models may be loaded
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def autocast(self) -> torch.autocast:
         # The cache would hold a second copy of the weights: 1.7 GB for Stable Diffusion.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from trainables.datasets import stream
@@ -37,22 +37,28 @@ class Trainer(Protocol):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file, shared by all workers, that is replaced every so many seconds."""
+    """A file that is replaced every so many seconds. `publish` moves a newly written one to where it is kept."""
 
     file: Path
     seconds: float
+    publish: Callable[[Path, Path], object] = Path.replace
 
     def write(self, trainer: Trainer, done: int, curve: Curve) -> None:
         tensors = {f"{o}/{name}": t for o, part in trainer.state.items() for name, t in part.state_dict().items()}
         partial = self.file.with_suffix(f".{uuid.uuid4().hex}")
-        write_tensors(tensors, partial, {"done": str(done), "curve": json.dumps(curve)})
-        partial.replace(self.file)
+        try:
+            write_tensors(tensors, partial, {"done": str(done), "curve": json.dumps(curve)})
+            self.publish(partial, self.file)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def restore(self, trainer: Trainer) -> tuple[int, Curve]:
-        """Load the trainer's state, if any was written. Returns the number of steps done and their curve."""
-        if not self.file.exists():
+        """Load the trainer's state, if any was written whole. Returns the number of steps done and their curve."""
+        try:
+            saved = safe_open(self.file, "pt")
+        except (FileNotFoundError, SafetensorError):
             return 0, []
-        with safe_open(self.file, "pt") as saved:
+        with saved:
             names = saved.keys()
             for owner, part in trainer.state.items():
                 mine = [name for name in names if name.startswith(f"{owner}/")]
@@ -61,9 +67,9 @@ class Checkpoint:
 
 
 def train(
-    trainer: Trainer, checkpoint: Checkpoint | None = None, report: Callable[[float], None] | None = None
+    trainer: Trainer, checkpoint: Checkpoint | None = None, report: Callable[[float, Curve], None] | None = None
 ) -> Curve:
-    """Run the trainer to its last step, telling `report` the share done. Raises FloatingPointError if it diverges."""
+    """Run the trainer to its last step, telling `report` how far it is. Raises FloatingPointError if it diverges."""
     start, curve = checkpoint.restore(trainer) if checkpoint else (0, [])
     every = math.ceil(trainer.steps / CURVE_POINTS)
     saved_at = time.monotonic()
@@ -76,7 +82,7 @@ def train(
         if done % every == 0 or done == trainer.steps:
             curve.append({"step": done, **_finite(losses, done)})
             if report and rank() == 0:
-                report(done / trainer.steps)
+                report(done / trainer.steps, curve)
         if checkpoint and rank() == 0 and time.monotonic() - saved_at >= checkpoint.seconds:
             checkpoint.write(trainer, done, curve)
             saved_at = time.monotonic()

@@ -1,6 +1,7 @@
 """From an image file to the pixels that every model sees."""
 
 import io
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +15,16 @@ ImageFile = str | Path | bytes
 UNREADABLE = (OSError, ValueError, SyntaxError)  # Pillow raises SyntaxError for a broken PNG
 Crop = int | tuple[int, int, int, int] | None
 MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 1_000_000_000
+
+
+def require_plain_file(file: Path) -> None:
+    """Raises OSError or ValueError for what would take for ever to read."""
+    found = file.stat()
+    if not stat.S_ISREG(found.st_mode):
+        raise ValueError("it is not an ordinary file")
+    if found.st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it has more than {MAX_FILE_BYTES:,} bytes")
 
 
 def decode(source: Path | BinaryIO) -> Image.Image:

@@ -4,11 +4,11 @@ data:
   crop: 224  # LIMUC's 352x288 frames have text at their edges; null keeps the whole image
 resources:
   cpus: 2
+  workers: auto
 evaluation:
   metrics: [consistency, memorisation, fid, cmmd, precision_vgg16, fd_dinov2]
 search:
   trials: 40
-  trials_per_generator: 6
   space:
     diffusion.min_snr_gamma: [1, 3, 5]
     diffusion.synthetic_ratio: [0, 0.15, 0.3]

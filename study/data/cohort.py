@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,14 +15,16 @@ import numpy as np
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import PHANTOM, Data
 from study.data import phantom
+from study.data.exclusions import excluded
 from study.data.folders import SUFFIXES, list_folder
 from study.data.grades import rank_grades, require_one_graded_level
 from study.data.manifest import list_manifest
-from study.data.rows import Listed
-from trainables.preprocessing import UNREADABLE, Preprocessing, decode, has_colour, is_saved_grey
+from study.data.rows import Listed, Side
+from trainables.preprocessing import UNREADABLE, Preprocessing, decode, has_colour, is_saved_grey, require_plain_file
 
 T = TypeVar("T")
 R = TypeVar("R")
+BATCH = 2000
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Row:
     source: Path | phantom.Frame
     patient: str
     grade: int
-    test: bool = False
+    side: Side = None
 
     def __str__(self) -> str:
         return str(self.source)
@@ -48,6 +51,8 @@ class Cohort:
     preprocessing: Preprocessing
     notes: Sequence[str] = ()
     """What was left out, and why."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """The same as counts, which name no file."""
 
     def grade_counts(self) -> dict[str, int]:
         counts = Counter(row.grade for row in self.rows)
@@ -59,7 +64,7 @@ def read_cohort(data: Data) -> Cohort:
     if data.path == PHANTOM:
         rows = [
             Row(
-                _digest(f"{phantom.VERSION} {frame.patient} {frame.number}".encode()),
+                content_digest(f"{phantom.VERSION} {frame.patient} {frame.number}".encode()),
                 frame,
                 f"P{frame.patient}",
                 frame.grade,
@@ -70,28 +75,35 @@ def read_cohort(data: Data) -> Cohort:
         return Cohort(sorted(rows, key=lambda row: row.digest), grades, Preprocessing(data.image_size, 3, data.crop))
     path = Path(data.path)
     if not path.exists():
-        raise InputError(
-            f"data.path: {path} does not exist. Give a folder of grade folders, a CSV manifest or phantom."
-        )
-    images, others = list_folder(path) if path.is_dir() else (list_manifest(path), [])
+        raise InputError(f"data.path: {path} does not exist. Give a folder of grade folders, a manifest or phantom.")
+    images, others = list_folder(path) if path.is_dir() else (list_manifest(path, data.columns), [])
     if not images:
         raise InputError(f"data.path: {path} has no images. The formats read are {', '.join(SUFFIXES)}.")
+    images, unwanted = _without_exclusions(images, data)
     if path.is_dir() and not data.grades:
         require_one_graded_level(path, images)
     ranks, grades = rank_grades(images, data.grades)
     images = _with_patients(images, data)
-    digests = for_each_image(lambda image: _digest(image.file.read_bytes()), images, lambda image: image.origin)
+    digests = for_each_image(lambda image: file_digest(image.file), images, lambda image: image.origin)
     # An image that is its own patient goes by its name, so that it keeps its part if its grade is corrected.
     names = Counter(name for name, _ in {(image.file.name, own) for image, own in zip(images, digests, strict=True)})
     rows = [
-        Row(own, i.file, i.patient or (i.file.name if names[i.file.name] == 1 else own), ranks[i.label], i.test)
+        Row(own, i.file, i.patient or (i.file.name if names[i.file.name] == 1 else own), ranks[i.label], i.side)
         for i, own in zip(images, digests, strict=True)
     ]
-    rows, notes = _distinct(rows)
-    if others:
-        notes.append(f"Passed over {len(others)} files that are not images:{listing(others, 3)}")
-    channels = 3 if any(map(_is_coloured, rows)) else 1
-    return Cohort(rows, grades, Preprocessing(data.image_size, channels, data.crop), notes)
+    barred = set(for_each_image(_digest_if_readable, unwanted))  # a copy elsewhere is the same image
+    wanted = [row for row in rows if row.digest not in barred]
+    kept, disputed = _distinct(wanted)
+    reasons: dict[str, tuple[int, Sequence[object]]] = {
+        "named by data.exclude, or copies of such": (len(unwanted) + len(rows) - len(wanted), []),
+        "byte-identical copies, which count once": (len(wanted) - len(kept) - sum(map(len, disputed)), []),
+        "under more than one grade": (sum(map(len, disputed)), [" and ".join(map(str, own)) for own in disputed]),
+        "not images": (len(others), others),
+    }
+    left_out = {reason: count for reason, (count, _) in reasons.items() if count}
+    notes = [f"Left out {count} files that are {why}.{listing(reasons[why][1])}" for why, count in left_out.items()]
+    channels = 3 if any(map(_is_coloured, kept)) else 1
+    return Cohort(kept, grades, Preprocessing(data.image_size, channels, data.crop), notes, left_out)
 
 
 def for_each_image(action: Callable[[T], R], images: Sequence[T], origin: Callable[[T], str] = str) -> list[R]:
@@ -103,14 +115,26 @@ def for_each_image(action: Callable[[T], R], images: Sequence[T], origin: Callab
         except UNREADABLE as error:
             return error.with_traceback(None)
 
-    with ThreadPoolExecutor() as pool:
-        results = list(pool.map(attempt, images))
+    with ThreadPoolExecutor() as pool:  # in batches, since each task that waits holds a few kilobytes
+        results = [own for at in range(0, len(images), BATCH) for own in pool.map(attempt, images[at : at + BATCH])]
     if faults := [f"{origin(i)}: {r}" for i, r in zip(images, results, strict=True) if isinstance(r, Exception)]:
         raise InputError(f"{len(faults)} of the images cannot be used. Restore or remove them:{listing(faults, 200)}")
     return results  # type: ignore[return-value]
 
 
-def _digest(content: bytes) -> str:
+def file_digest(file: Path) -> str:
+    """Raises OSError or ValueError if it cannot be read."""
+    require_plain_file(file)
+    return content_digest(file.read_bytes())
+
+
+def _digest_if_readable(image: Listed) -> str | None:
+    with suppress(*UNREADABLE):
+        return file_digest(image.file)
+    return None
+
+
+def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
@@ -122,13 +146,26 @@ def _is_coloured(row: Row) -> bool:
         return False
 
 
+def _patient_of(image: Listed, data: Data) -> str | None:
+    if not data.patient_pattern:
+        return image.patient
+    found = re.search(data.patient_pattern, image.file.name)
+    return found and found[min(1, found.re.groups)]
+
+
+def _without_exclusions(images: list[Listed], data: Data) -> tuple[list[Listed], list[Listed]]:
+    if not data.exclude:
+        return images, []
+    root = Path(data.path) if Path(data.path).is_dir() else Path(data.path).parent
+    named = excluded(Path(data.exclude), images, root, lambda image: _patient_of(image, data))
+    return [own for index, own in enumerate(images) if index not in named], [images[index] for index in named]
+
+
 def _with_patients(images: list[Listed], data: Data) -> list[Listed]:
     if data.patient_pattern:
-        pattern = re.compile(data.patient_pattern)
-        found = [pattern.search(image.file.name) for image in images]
-        images = [replace(i, patient=f and f[min(1, pattern.groups)]) for i, f in zip(images, found, strict=True)]
+        images = [replace(image, patient=_patient_of(image, data)) for image in images]
         if missed := [image.file for image in images if not image.patient]:
-            raise InputError(f"data.patient_pattern '{pattern.pattern}' finds no patient in:{listing(missed, 5)}")
+            raise InputError(f"data.patient_pattern '{data.patient_pattern}' finds no patient in:{listing(missed, 5)}")
     elif not data.one_image_per_patient and (unknown := [image for image in images if not image.patient]):
         raise InputError(
             f"{len(unknown)} images, such as {unknown[0].file.name}, have no patient id, so one patient could be both "
@@ -149,19 +186,15 @@ def _with_patients(images: list[Listed], data: Data) -> list[Listed]:
     return images
 
 
-def _distinct(rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
-    """Each content once, so that no copy can sit on the other side of a split."""
+def _distinct(rows: Sequence[Row]) -> tuple[list[Row], list[list[Row]]]:
+    """Each content once, so that no copy can sit on the other side of a split, and those with several grades."""
     copies = defaultdict(list)
     for row in rows:
         copies[row.digest].append(row)
-    kept, disputed, repeats = [], [], 0
+    kept, disputed = [], []
     for _, same in sorted(copies.items()):
         if len({row.grade for row in same}) > 1:
-            disputed.append(" and ".join(map(str, same)))
+            disputed.append(same)
         else:
-            kept.append(min(same, key=lambda row: (not row.test, row.patient)))
-            repeats += len(same) - 1
-    notes = [f"Counted {repeats} byte-identical copies once."] if repeats else []
-    if disputed:
-        notes.append(f"Left out {len(disputed)} images that stand under more than one grade:{listing(disputed)}")
-    return kept, notes
+            kept.append(min(same, key=lambda row: (row.side != "test", row.patient, row.side is None)))
+    return kept, disputed

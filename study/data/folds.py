@@ -10,22 +10,16 @@ import numpy as np
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import Splits
 from study.data.cohort import Cohort, Row
-from study.data.manifest import read_text
+from study.data.fold_lists import read_fold_lists
+from study.data.rows import Side
+from study.data.tables import read_text
+from study.records import Fold
 
 Assignment = dict[str, str]
 """Each patient's part."""
-TEST = "test"
+TEST, VALIDATION = "test", "validation"
 DEFAULT_SHARE = 0.15
 PASSES = 30
-
-
-@dataclass(frozen=True)
-class Fold:
-    """The names of the parts in each role."""
-
-    train: tuple[str, ...]
-    validation: str
-    test: str
 
 
 @dataclass(frozen=True)
@@ -40,13 +34,23 @@ class Division:
 
 def divide(cohort: Cohort, splits: Splits, stored: Assignment | None = None) -> Division:
     """Patients in `stored` keep their parts, and the others are placed around them."""
-    test = splits.test or ("given" if any(row.test for row in cohort.rows) else DEFAULT_SHARE)
-    shares, folds = _layout(splits.folds, test)
     fixed = dict(stored or _read_assignment(splits.assignment))
-    rows = cohort.rows
-    if test == "given":
-        fixed = _with_given_test(rows, fixed)
-        rows = [row for row in rows if not row.test]
+    if splits.lists:
+        return _as_listed(cohort, splits, fixed)
+    rows, sides = cohort.rows, {row.side for row in cohort.rows}
+    test = splits.test or ("given" if TEST in sides else DEFAULT_SHARE)
+    shares, folds = _layout(splits.folds, test)
+    given: list[Side] = ["test"] if test == "given" else []
+    # Unasked, the data's validation set is used only where that moves nobody and nothing was to be drawn afresh.
+    own = {row.patient for row in rows if row.side == VALIDATION}
+    agrees = all((fixed[row.patient] == VALIDATION) == (row.patient in own) for row in rows if row.patient in fixed)
+    is_meant = splits.folds == 1 and bool(own) and splits.test in (None, "given") and agrees
+    if splits.validation == "given" or (splits.validation is None and is_meant):
+        given.append("validation")
+    for side in given:
+        fixed = _with_given(str(side), {row.patient for row in rows if row.side == side}, rows, fixed)
+        rows = [row for row in rows if row.side != side]
+        shares.pop(str(side), None)
     names = {part for fold in folds for part in (*fold.train, fold.validation, fold.test)}
     if strange := set(fixed.values()) - names:
         raise InputError(f"splits: patients were assigned to parts {sorted(strange)}, which these splits do not have.")
@@ -59,11 +63,41 @@ def divide(cohort: Cohort, splits: Splits, stored: Assignment | None = None) -> 
     assignment = fixed | {patient: list(shares)[place] for patient, place in zip(index, places, strict=True)}
 
     parts = {name: [row for row in cohort.rows if assignment[row.patient] == name] for name in sorted(names)}
+    _require_every_grade(cohort, parts, given)
+    return Division(assignment, parts, folds)
+
+
+def _as_listed(cohort: Cohort, splits: Splits, stored: Assignment) -> Division:
+    """The lists' validation sets may overlap, so each fold has parts of its own. Whoever is in no list is tested."""
+    assert splits.lists
+    lists = read_fold_lists(splits.lists, splits.folds, cohort.rows)
+    everyone, listed = {row.patient for row in cohort.rows}, set[str]().union(*(a | b for a, b in lists))
+    marked = {row.patient for row in cohort.rows if row.side == TEST}
+    if both := sorted(marked & listed):
+        raise InputError(f"splits.lists: these patients are also in the data's test set. Move them:{listing(both)}")
+    if marked and (nowhere := sorted(everyone - listed - marked)):
+        raise InputError(
+            f"splits.lists: these patients are in no list, nor in the data's test set. Add them to one, or to "
+            f"data.exclude:{listing(nowhere)}"
+        )
+    if everyone == listed:
+        raise InputError("splits.lists: every patient is in a list, so nobody is left to test on. Add the test set.")
+    _require_unmoved(TEST, everyone - listed, everyone, stored)
+    members, folds = {TEST: everyone - listed}, []
+    for index, (train, validation) in enumerate(lists):
+        folds.append(Fold((f"train {index}",), f"validation {index}", TEST))
+        members |= {folds[-1].train[0]: train, folds[-1].validation: validation}
+    parts = {name: [row for row in cohort.rows if row.patient in own] for name, own in members.items()}
+    _require_every_grade(cohort, parts, list(parts))
+    return Division(stored | {own: "listed" if own in listed else TEST for own in sorted(everyone)}, parts, folds)
+
+
+def _require_every_grade(cohort: Cohort, parts: Mapping[str, Sequence[Row]], given: Sequence[str | None]) -> None:
     for name, own in parts.items():
         if absent := set(range(len(cohort.grades))) - {row.grade for row in own}:
-            if test == "given" and name == TEST:
+            if name in given:
                 raise InputError(
-                    f"The data's own test set has no image of grade {cohort.grades[min(absent)]}. Add some, or set "
+                    f"The data's own {name} set has no image of grade {cohort.grades[min(absent)]}. Add some, or set "
                     "splits.test to a share, such as 0.15, to divide everyone afresh."
                 )
             holders = len({row.patient for row in cohort.rows if row.grade == min(absent)})
@@ -72,7 +106,6 @@ def divide(cohort: Cohort, splits: Splits, stored: Assignment | None = None) -> 
                 f"without one, and each of the {len(parts)} parts needs every grade. Add patients, lower splits.folds, "
                 "or merge that grade with its neighbour."
             )
-    return Division(assignment, parts, folds)
 
 
 def balance(counts: np.ndarray, shares: np.ndarray, places: np.ndarray, seed: int) -> np.ndarray:
@@ -120,20 +153,23 @@ def _layout(count: int, test: float | str) -> tuple[dict[str, float], list[Fold]
     return dict.fromkeys(names, rest / count) | locked, folds
 
 
-def _with_given_test(rows: Sequence[Row], stored: Assignment) -> Assignment:
-    tested, others = ({row.patient for row in rows if row.test == side} for side in (True, False))
-    if not tested:
-        raise InputError("splits.test: given needs a folder called test, or a manifest column split. Set a share.")
-    if both := sorted(tested & others):
+def _with_given(side: str, inside: set[str], rows: Sequence[Row], stored: Assignment) -> Assignment:
+    if not inside:
+        raise InputError(f"splits.{side}: given needs a folder called {side}, or a manifest column split. Unset it.")
+    if both := sorted(inside & {row.patient for row in rows if row.side != side}):
         raise InputError(
-            "These patients are both in the data's test set and outside it. Move them to one side, or set splits.test "
-            f"to a share, such as 0.15, to divide everyone afresh:{listing(both)}"
+            f"These patients are both in the data's {side} set and outside it. Move them to one side, or set "
+            f"splits.test to a share, such as 0.15, to divide everyone afresh:{listing(both)}"
         )
-    if moved := sorted(p for p in tested | others if p in stored and (stored[p] == TEST) != (p in tested)):
+    _require_unmoved(side, inside, {row.patient for row in rows}, stored)
+    return stored | dict.fromkeys(sorted(inside), side)
+
+
+def _require_unmoved(side: str, inside: set[str], everyone: set[str], stored: Assignment) -> None:
+    if moved := sorted(own for own in everyone if own in stored and (stored[own] == side) != (own in inside)):
         raise InputError(
-            f"These patients crossed into or out of the test set. Give the study a new name:{listing(moved)}"
+            f"These patients crossed into or out of the {side} set. Give the study a new name:{listing(moved)}"
         )
-    return stored | dict.fromkeys(sorted(tested), TEST)
 
 
 def _read_assignment(file: str | None) -> Assignment:

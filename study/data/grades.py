@@ -7,7 +7,7 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 from search_spaces.settings import MAX_GRADES
-from study.data.rows import Listed
+from study.data.rows import Listed, plain
 
 ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")
 
@@ -33,6 +33,17 @@ def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
             )
 
 
+def rank_among(label: str, names: Sequence[str]) -> int | None:
+    """The label's place among known grades: by its words or else, where the grades are plain numbers, its number."""
+    known, found = [plain(name.strip()) for name in names], _one_number(label)
+    spellings = [plain(label.strip()), *([str(int(found[1]))] if found else [])]
+    return next((known.index(own) for own in spellings if own in known), None)
+
+
+def _one_number(label: str) -> re.Match[str] | None:
+    return ONE_NUMBER.fullmatch(re.sub(r"^(\d(?:[.,]0+)?)E[+-]0+$", r"\1", label.strip()[:200], flags=re.I))
+
+
 def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[dict[str, int], list[str]]:
     """Each label's rank, and the grades' names from mild to severe."""
     origins = {image.label: image.origin for image in reversed(images)}
@@ -40,22 +51,24 @@ def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[
         names = [name.strip().casefold() for name in order]
         if len(set(names)) < len(names):
             raise InputError(f"data.grades: {list(order)} names a grade twice.")
+        ranks = {}
         for label, origin in origins.items():
-            if label.strip().casefold() not in names:
+            if (rank := rank_among(label, order)) is None:
                 raise InputError(f"{origin}: the grade {label!r} is not in data.grades {list(order)}. Correct either.")
-        return {label: names.index(label.strip().casefold()) for label in origins}, list(order)
+            ranks[label] = rank
+        return ranks, list(order)
 
     numbers: dict[str, int] = {}
     worded: dict[int, str] = {}
     for label, origin in sorted(origins.items()):
-        if not (found := ONE_NUMBER.fullmatch(label.strip())):
+        if not (found := _one_number(label)):
             raise InputError(
                 f"{origin}: {label!r} is not one whole-numbered grade. Give each image a grade, or a folder, such as "
                 "'2' or 'Mayo 2', or list the grades from mild to severe in data.grades."
             )
         numbers[label] = int(found[1])
         # "2a" and "2b" may well be two grades, where "2", "Mayo 2" and "2.0" are one.
-        ending = re.sub(r"[\W\d_]", "", label.strip()[found.end(1) :]).casefold()
+        ending = re.sub(r"[\W\d_]", "", found.string[found.end(1) :]).casefold()
         if ending and worded.setdefault(numbers[label], ending) != ending:
             raise InputError(f"{origin}: {label!r} shares its number with another grade. List them all in data.grades.")
     scale = sorted(set(numbers.values()))

@@ -1,65 +1,109 @@
 """Images listed in a table with the columns `path`, `patient` and `grade`, and perhaps `split`."""
 
-import csv
-import io
-from pathlib import Path
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 
 from search_spaces.errors import InputError, listing
-from study.data.folders import TEST_FOLDER
-from study.data.rows import MAX_IMAGES, Listed
+from search_spaces.settings import Columns
+from study.data.rows import MAX_IMAGES, Listed, plain, side_named
+from study.data.tables import WORKBOOKS, Rows, readings
 
-COLUMNS = ("path", "patient", "grade", "split")
 HEADER_WITHIN = 50
-MAX_BYTES = 1_000_000_000
 
 
-def read_text(file: Path) -> str:
-    try:
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(f"{file} is over {MAX_BYTES:,} bytes, which is more than any list of a cohort needs.")
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as such; a spreadsheet calls that 'CSV UTF-8'.") from None
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-
-
-def list_manifest(file: Path) -> list[Listed]:
+def list_manifest(file: Path, columns: Columns, needed: Sequence[str] = ("path", "grade")) -> list[Listed]:
     """Paths are relative to the manifest. Every cell is text, so an id keeps its leading zeros."""
-    text = read_text(file)
-    separator, header_line, header = _find_header(file, text)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    images, faults = [], []
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if reader.line_num <= header_line or not any(cells) or [cell.lower() for cell in cells] == header:
-                continue
-            origin, row = f"{file}, line {reader.line_num}", dict(zip(header, cells, strict=False))
-            if any(cells[len(header) :]):
-                faults.append(f"{origin}: more cells than headings; quote any value that holds a {separator!r}")
-            elif empty := [name for name in COLUMNS[:3] if name in header and not row.get(name)]:
-                faults.append(f"{origin}: no {' or '.join(empty)}")
-            else:
-                image = file.parent / row["path"].replace("\\", "/")
-                test = bool(TEST_FOLDER.fullmatch(row.get("split", "")))
-                images.append(Listed(image, row["grade"], row.get("patient"), test, origin))
-            if reader.line_num > MAX_IMAGES:
-                raise InputError(f"{file} has more than {MAX_IMAGES:,} rows, the most that a study takes.")
-    except csv.Error as error:
-        raise InputError(f"{file}, line {reader.line_num}: {error}. Look for a quotation mark left open.") from None
+    roles = {_heading(heading): role for role, heading in columns.model_dump().items()}
+    header, rows = _find_table(file, roles, needed)
+    places = {roles[heading]: index for index, heading in enumerate(header) if heading in roles}
+    filled = [role for role in ("path", "patient", "grade") if role in places and (role in needed or "grade" in needed)]
+    for role in columns.model_fields_set - set(places) if "grade" in needed else ():
+        if getattr(columns, role) != role:
+            raise InputError(f"data.columns.{role}: {file} has no column {getattr(columns, role)!r}. Correct either.")
+    finder, images, faults = _Finder(file.parent), [], []
+    for origin, cells in rows:
+        row = {role: cells[index] for role, index in places.items() if index < len(cells)}
+        if not any(cells) or (all(roles.get(_heading(own)) == role for role, own in row.items()) and len(row) > 1):
+            continue  # empty, or the header again where two exports were joined
+        if any(cells[len(header) :]) and file.suffix.lower() not in WORKBOOKS:
+            faults.append(f"{origin}: more cells than headings; quote any value that holds the separator")
+        elif empty := [role for role in filled if not row.get(role)]:
+            faults.append(f"{origin}: no {' or '.join(empty)}")
+        elif re.fullmatch(r"\d[.,]\d+E\+\d+", row.get("patient", "")):
+            faults.append(f"{origin}: a spreadsheet has rounded the id {row['patient']}; export that column as text")
+        else:
+            side = side_named(row.get("split", ""))
+            images.append(Listed(finder.find(row["path"]), row.get("grade", ""), row.get("patient"), side, origin))
+        if len(images) + len(faults) > MAX_IMAGES:
+            raise InputError(f"{file} has more than {MAX_IMAGES:,} rows, the most that a study takes.")
     if faults:
         raise InputError(f"Complete or remove these rows:{listing(faults)}")
     return images
 
 
-def _find_header(file: Path, text: str) -> tuple[str, int, list[str]]:
-    for number, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN], 1):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            header = [cell.strip().lower() for cell in cells]
-            if "path" in header and "grade" in header:
-                if twice := [name for name in COLUMNS if header.count(name) > 1]:
-                    raise InputError(f"{file}, line {number}: two columns are called {twice[0]!r}. Rename one.")
-                return separator, number, header
-    raise InputError(f"{file} has no header row with the columns path, patient and grade. Name them so.")
+def _heading(text: str) -> str:
+    return " ".join(plain(text).replace("_", " ").split())
+
+
+def _find_table(file: Path, roles: dict[str, str], needed: Sequence[str]) -> tuple[list[str], Rows]:
+    """The header, and the rows below it."""
+    found, tops = [], []
+    for rows in readings(file):
+        with suppress(InputError):  # with the wrong separator, a quotation mark can seem left open
+            for origin, cells in itertools.islice(rows, HEADER_WITHIN):
+                header = list(map(_heading, cells))
+                tops.append(list(filter(None, cells)))
+                if set(needed) <= {roles.get(heading) for heading in header}:
+                    found.append((origin, header, rows))
+                    break
+    if not found:
+        names = [heading for heading, role in roles.items() if role in (*needed, "patient")]
+        widest = ", ".join(max(tops, key=len, default=[])[:12])[:200]
+        raise InputError(
+            f"{file} has no header row with the columns {', '.join(names)}. Name them so, or map yours, as in "
+            f"data.columns: {{path: File, patient: ID, grade: Score}}. Its first full row is: {widest}"
+        )
+    if len(found) > 1 and file.suffix.lower() in WORKBOOKS:
+        raise InputError(f"Several sheets list images. Join them, or keep one:{listing([own[0] for own in found])}")
+    origin, header, rows = found[0]
+    if twice := [heading for heading in roles if header.count(heading) > 1]:
+        raise InputError(f"{origin}: two columns are called {twice[0]!r}. Rename one.")
+    return header, rows
+
+
+class _Finder:
+    """Finds the file that a path means where it was typed, on a system that ignores letter case or has drives."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.listings: dict[Path, dict[str, Path | None]] = {}
+        self.foreign: tuple[str, ...] | None = None
+        """What the other machine's paths begin with, in place of the manifest's folder."""
+
+    def find(self, text: str) -> Path:
+        written, parts = self.folder / text.replace("\\", "/"), PureWindowsPath(text).parts
+        with suppress(OSError, ValueError):
+            if written.exists():
+                return written
+            if not PureWindowsPath(text).drive:
+                return (not Path(text).is_absolute() and self._within(parts)) or written
+            if self.foreign is None:  # one beginning for all rows, so that no row falls back on a namesake
+                self.foreign = next((parts[:cut] for cut in range(1, len(parts)) if self._within(parts[cut:])), None)
+            if self.foreign and list(map(plain, parts[: len(self.foreign)])) == list(map(plain, self.foreign)):
+                return self._within(parts[len(self.foreign) :]) or written
+        return written
+
+    def _within(self, parts: Sequence[str]) -> Path | None:
+        place: Path | None = self.folder
+        for part in parts:
+            if place is None or not place.is_dir():
+                return None
+            if place not in self.listings:
+                self.listings[place] = named = {"..": place / ".."}  # type: ignore[assignment]
+                for own in place.iterdir():
+                    named[plain(own.name)] = None if plain(own.name) in named else own  # type: ignore[assignment]
+            place = place / part if (place / part).exists() else self.listings[place].get(plain(part))
+        return place

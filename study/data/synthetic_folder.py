@@ -7,7 +7,7 @@ from search_spaces.errors import InputError, listing
 from search_spaces.settings import Data
 from study.data.cohort import Cohort, Row, read_cohort
 from study.data.folds import Division
-from study.data.manifest import read_text
+from study.data.tables import read_text
 
 PATIENT_LIST = "patients.txt"
 

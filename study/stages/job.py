@@ -1,9 +1,9 @@
 """A stage as a worker meets it."""
 
-import shutil
+import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from study.files import write_json
-from study.store import KINDS, Stage, Store
+from study import files
+from study.files import Location, write_json
+from study.records import Curve
+from study.stage import KINDS, Stage
+from study.store import SCORES, Store, Stored
 from trainables.datasets import Graded, Sequences, Stack
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from trainables.loop import Trainer
 
 IMAGES = "images.npy"
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED")  # CUDA, the CPU, cuBLAS and cuDNN
 
 
 def digits(grades: str) -> np.ndarray:
@@ -32,27 +36,38 @@ def open_array(folder: Path, name: str = IMAGES) -> np.ndarray:
     return np.load(folder / name, mmap_mode="r")
 
 
-def open_sequences(store: Store, stages: list[Stage]) -> Sequences:
-    levels = np.array([level for stage in stages for level in stage.reads["levels"]])
-    return Sequences([open_array(store.folder(stage)) for stage in stages], levels)
+def open_sequences(store: Store, stages: Sequence[Stored]) -> Sequences:
+    levels = np.array([level for stage in stages for level in store.facts(stage)["reads"]["levels"]])
+    return Sequences([open_array(store.open(stage)) for stage in stages], levels)
 
 
 @dataclass
 class Job:
     stage: Stage
     store: Store
-    scratch: Path
-    """This stage's own folder for checkpoints and unfinished output."""
+    scratch: Location
+    """This stage's own folder in the workspace, for checkpoints and unfinished output."""
     threads: int = 1
     gpu: bool = False
     checkpoint_seconds: float = 300
-    on_progress: Callable[[float], object] | None = None
-    _reported_at: float = 0
+    gpu_share: float = 0
+    on_progress: Callable[[float, Curve], object] | None = None
 
     def run(self) -> None:
-        """Compute the stage and commit its result."""
-        self._started = time.monotonic()
-        getattr(import_module(f"study.stages.{KINDS[self.stage.kind].module}"), self.stage.kind)(self)
+        """Compute the stage and commit its result. Raises MemoryError for every kind of exhausted memory."""
+        self._started, self._reported_at = time.monotonic(), 0.0
+        self._marks: list[tuple[float, float]] = []
+        if self.on_progress:
+            self.on_progress(0, [])
+        try:
+            getattr(import_module(f"study.stages.{KINDS[self.stage.kind].module}"), self.stage.kind)(self)
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+                raise
+            raise MemoryError(
+                f"out of memory in the {self.stage.kind} stage; lower its batch size, or set diffusion.micro_batch "
+                f"({str(error).strip()[:200]})"
+            ) from None
 
     @cached_property
     def device(self) -> "Device":
@@ -64,13 +79,14 @@ class Job:
         self._started = time.monotonic()  # importing torch is not the stage's cost
         return Device.choose(self.stage.reads["precision"], self.gpu)
 
-    def report(self, share: float) -> None:
+    def report(self, share: float, curve: Curve | None = None) -> None:
+        self._marks.append((time.monotonic(), share))
         if self.on_progress and time.monotonic() - self._reported_at > 1:
             self._reported_at = time.monotonic()
-            self.on_progress(share)
+            self.on_progress(share, curve or [])
 
     def folders(self, name: str) -> list[Path]:
-        return [self.store.folder(stage) for stage in self.stage.inputs.get(name, ())]
+        return [self.store.open(stage) for stage in self.stage.inputs.get(name, ())]
 
     def images(self, name: str) -> list[np.ndarray]:
         """An input's images, a pack's or those of sequences, as arrays (image, height, width, channel)."""
@@ -94,20 +110,37 @@ class Job:
         with self.store.writing(self.stage, self.scratch) as (out, recorded):
             yield out
             if scores is not None:
-                write_json(out / "scores.json", scores)
-            if "device" in vars(self):
-                recorded |= {"device": self.device.name, "precision": self.device.precision, "threads": self.threads}
-            versions = {name: version(name) for name in ("torch", "diffusers", "timm", "numpy")}
-            recorded |= {"seconds": time.monotonic() - self._started, "versions": versions, **facts}
-        shutil.rmtree(self.scratch, ignore_errors=True)
+                write_json(out / SCORES, scores)
+            recorded |= self._measurements() | facts
+        files.remove(self.scratch)
+
+    def _measurements(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"seconds": time.monotonic() - self._started, "threads": self.threads}
+        found["versions"] = {name: version(name) for name in ("torch", "diffusers", "timm", "numpy")}
+        if "device" in vars(self):
+            found |= {"device": self.device.name, "precision": self.device.precision, "gpus": self.gpu_share}
+            found["peak_bytes"] = self.device.peak_bytes()
+        if len(self._marks) > 2:  # at the median pace, so without loading and warming up
+            steps = np.diff(self._marks, axis=0)
+            found["steady_seconds"] = float(np.median(steps[:, 0] / steps[:, 1]))
+        return found
 
     def commit(self, scores: dict[str, float] | None = None, **arrays: np.ndarray) -> None:
         with self.result(scores) as out:
             for name, array in arrays.items():
                 np.save(out / f"{name}.npy", array)
 
-    def train(self, trainer: "Trainer") -> list[dict[str, float]]:
+    def train(self, trainer: "Trainer") -> Curve:
         from trainables.loop import Checkpoint, train
 
-        self.scratch.mkdir(parents=True, exist_ok=True)
-        return train(trainer, Checkpoint(self.scratch / "checkpoint.safetensors", self.checkpoint_seconds), self.report)
+        kept = self.scratch / "checkpoint.safetensors"
+        with ExitStack() as stack:
+            if isinstance(kept, Path):
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                file = kept
+            else:
+                file = stack.enter_context(self.store.cache.temporary()) / kept.name
+                with suppress(FileNotFoundError):
+                    files.download(kept, file)
+            checkpoint = Checkpoint(file, self.checkpoint_seconds, lambda written, _: files.publish(written, kept))
+            return train(trainer, checkpoint, self.report)

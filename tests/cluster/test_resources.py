@@ -1,25 +1,53 @@
+from typing import get_args
+
 import pytest
 
-from cluster.resources import Allocation
+from cluster.resources import Allocation, Node, Provision
 from search_spaces.errors import InputError
-from search_spaces.settings import Resources
+from search_spaces.resources import Resources, StageKind
+from search_spaces.study_file import load_settings
+from study.stage import KINDS
+
+CARDS = [Node(0, 0), Node(16, 2), Node(16, 2)]
 
 
 @pytest.mark.parametrize(
-    ("supply", "wanted", "gpus", "slots", "uses_train"),
+    ("nodes", "wanted", "gpus", "slots"),
     [
-        ({"CPU": 8}, {}, 0, 8, False),
-        ({"CPU": 8}, {"workers": 2, "cpus": 3}, 0, 2, True),
-        ({"CPU": 32, "GPU": 4}, {}, 1, 4, True),
-        ({"CPU": 32, "GPU": 4}, {"gpus": 0.4}, 0.4, 8, True),
-        ({"CPU": 32, "GPU": 4}, {"gpus": 0}, 0, 32, False),
+        ([Node(8, 0)], {}, 0, 8),
+        ([Node(8, 0)], {"workers": 2, "cpus": 3}, 0, 2),
+        ([Node(2, 0), Node(2, 0)], {"cpus": 3}, 0, 0),
+        (CARDS, {}, 1, 4),
+        (CARDS, {"gpus": 0.4}, 0.4, 8),
+        (CARDS, {"gpus": 0.1, "cpus": 4}, 0.1, 8),
+        (CARDS, {"gpus": 0}, 0, 32),
+        (CARDS, {"gpus": 1, "stages": {"csgan": {"gpus": 0.25}, "regressor": {"gpus": 0.5}}}, 0.25, 16),
     ],
 )
-def test_what_fits(supply, wanted, gpus, slots, uses_train):
-    allocation = Allocation.within(supply, Resources(**wanted))
-    assert (allocation.gpus, allocation.slots, allocation.uses_train) == (gpus, slots, uses_train)
+def test_what_fits(nodes, wanted, gpus, slots):
+    allocation = Provision(Resources(**wanted), 5, any(own.gpus for own in nodes)).allocation("csgan", True, 8, nodes)
+    assert (allocation.gpus, allocation.slots(nodes)) == (gpus, slots)
 
 
-def test_a_request_that_cannot_fit_gives_need_against_supply():
-    with pytest.raises(InputError, match="4 workers need 4 CPUs and 4 GPUs, but Ray has 16 and 2"):
-        Allocation.within({"CPU": 16, "GPU": 2}, Resources(workers=4))
+@pytest.mark.parametrize(("cards", "workers"), [(0, 1), (8, 1), (16, 2), (19, 2), (64, 8), (640, 8)])
+def test_auto_workers_divide_the_batch_and_leave_room_for_every_fold(cards, workers):
+    provision = Provision(Resources(workers="auto"), 5, True)
+    assert provision.allocation("csgan", True, 8, [Node(4, 1)] * cards).workers == workers
+    assert provision.allocation("regressor", True, 32, [Node(4, 1)] * cards) == Allocation(1, 1, 1)
+
+
+def test_every_kind_of_stage_that_ray_runs_can_be_given_needs():
+    assert set(get_args(StageKind)) == set(KINDS) - {"pack"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("resources.stages.regresor.gpus=0.5", "Did you mean 'regressor'"),
+        ("resources.stages.regressor.workers=2", "Only csgan and diffusion"),
+        ("resources.workers=many", "neither auto nor"),
+    ],
+)
+def test_needs_that_make_no_sense_are_refused(setting, message):
+    with pytest.raises(InputError, match=message):
+        load_settings("smoke", [setting])

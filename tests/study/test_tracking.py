@@ -10,7 +10,7 @@ import pytest
 
 import study
 from study.data.phantom import frames
-from study.mlflow_runs import local_uri
+from study.mlflow_database import local_uri
 from tests.cohorts import from_folder, write_cohort
 
 
@@ -19,7 +19,7 @@ def runs_of(result):
     runs = client.search_runs([client.get_experiment_by_name(result.name).experiment_id])
     return {
         level: [run for run in runs if run.data.tags["study.level"] == level]
-        for level in ("study", "configuration", "fold")
+        for level in ("study", "configuration", "fold", "training")
     }
 
 

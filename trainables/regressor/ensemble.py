@@ -28,8 +28,12 @@ class Ensemble:
         """A row per image: `severity` (0 is the mildest grade), the nearest `grade`'s name, and the folds' `spread`."""
         files = [images] if isinstance(images, str | Path | bytes) else list(images)
         chunks = (files[start : start + CHUNK] for start in range(0, len(files), CHUNK))
-        outputs = [self.severities(np.stack(list(map(self.preprocessing.read, chunk)))) for chunk in chunks]
-        folds = np.concatenate(outputs or [np.empty((1, 0))], axis=1).astype(float)
+        tables = [self.grade(np.stack(list(map(self.preprocessing.read, chunk)))) for chunk in chunks]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["severity", "grade", "spread"])
+
+    def grade(self, pixels: np.ndarray) -> pd.DataFrame:
+        """The same for preprocessed images."""
+        folds = self.severities(pixels).astype(float)
         severity = folds.mean(0)
         boundaries = np.arange(len(self.grades) - 1) + 0.5
         grade = np.array(self.grades)[np.digitize(severity, boundaries)]

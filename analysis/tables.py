@@ -1,0 +1,78 @@
+"""Tables of findings as text, CSV and LaTeX. Whatever a name contains, it stays text."""
+
+import csv
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+LATEX = {own: f"\\{own}" for own in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # at the start of a row, LaTeX would take it for the option of the line break before
+    "*": "{*}",
+    "±": r"$\pm$",
+    "\n": " ",
+}
+SPREAD = " sd"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column `NAME sd` is shown within the column NAME, as mean ± deviation. The CSV keeps every digit."""
+
+    name: str
+    caption: str
+    rows: list[dict[str, Any]]
+    is_folded: bool = False
+    """Detail, which the page shows on request."""
+
+    def headings(self) -> list[str]:
+        names = list(dict.fromkeys(name for row in self.rows for name in row))
+        return [name for name in names if not (name.endswith(SPREAD) and name.removesuffix(SPREAD) in names)]
+
+    def cells(self) -> list[list[str]]:
+        def cell(row: dict[str, Any], name: str) -> str:
+            spread = row.get(name + SPREAD)
+            return shown(row.get(name)) + ("" if spread is None else f" ± {shown(spread)}")
+
+        return [[cell(row, name) for name in self.headings()] for row in self.rows]
+
+    def csv(self) -> str:
+        return to_csv(pd.DataFrame(self.rows, dtype=object))
+
+    def latex(self) -> str:
+        """Needs the booktabs package."""
+        escapes = str.maketrans(LATEX)
+        head, *body = (
+            " & ".join(own.translate(escapes) for own in row) + r" \\" for row in [self.headings(), *self.cells()]
+        )
+        opening = [r"\begin{table}", r"\centering", rf"\caption{{{self.caption.translate(escapes)}}}"]
+        tabular = [rf"\begin{{tabular}}{{l{'r' * (len(self.headings()) - 1)}}}", r"\toprule", head, r"\midrule", *body]
+        return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    return "" if value is None else str(value)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip(" ").startswith(FORMULA_STARTS) else value
+        return "" if pd.isna(value) is True else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows([list(map(cell, row)) for row in [table.columns, *table.itertuples(index=False)]])
+    return text.getvalue().replace("\r\n", "\n")

@@ -1,0 +1,83 @@
+"""The cluster's nodes: those that it has, those that it can get, and what they see."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.resources import Allocation, Node
+
+T = TypeVar("T")
+SILENT_SECONDS = 120
+
+
+def nodes() -> list[Node]:
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [Node(own.get("CPU", 0), own.get("GPU", 0)) for own in alive]
+
+
+def beside_me() -> NodeAffinitySchedulingStrategy:
+    """For what only coordinates. On the driver's node it is lost only when the run is lost anyway."""
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
+def on_every_node(action: Callable[[], T], having: str = "CPU", seconds: float | None = None) -> list[tuple[str, T]]:
+    """Each such node's address and answer. One that is lost meanwhile, or is slower than `seconds`, gives none."""
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: action())
+    asked = {
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(): node
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get(having)
+    }
+    answers = []
+    for ready in ray.wait(list(asked), num_returns=len(asked), timeout=seconds)[0] if asked else ():
+        try:
+            answers.append((asked[ready]["NodeManagerAddress"], ray.get(ready)))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except ray.exceptions.RayError:
+            continue
+    return answers
+
+
+def has_only_logical_gpus() -> bool:
+    """Whether nodes were started with `--num-gpus` though none has a card, as is done to try out scheduling."""
+
+    def cards() -> int:
+        from ray._private.accelerators import get_accelerator_manager_for_resource
+
+        return get_accelerator_manager_for_resource("GPU").get_current_node_num_accelerators()  # type: ignore[union-attr]
+
+    counts = [count for _, count in on_every_node(cards, having="GPU")]
+    return bool(counts) and not any(counts)
+
+
+def is_elastic() -> bool:
+    """Whether an autoscaler or an operator makes the nodes. KubeRay and the VM launcher name each node's type."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+
+    return any(node.ray_node_type_name for node in get_cluster_resource_state(_gcs()).node_states)
+
+
+def can_grow_to(allocation: Allocation) -> bool:
+    """Ask an elastic cluster for the allocation. Returns when it has the nodes, or says that it never will."""
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+
+    request, asked_at = ray.util.placement_group([allocation.bundle] * allocation.workers), time.monotonic()
+    try:
+        while not allocation.fits(nodes()):
+            state = GetClusterStatusReply.FromString(_gcs().get_cluster_status()).autoscaling_state
+            if any(request.id.hex() in own.details for own in state.infeasible_gang_resource_requests):
+                return False
+            if not state.autoscaler_state_version and time.monotonic() - asked_at > SILENT_SECONDS:
+                return False  # no autoscaler reports, and the pods that were starting have had their time
+            time.sleep(1)
+        return True
+    finally:
+        ray.util.remove_placement_group(request)
+
+
+def _gcs() -> Any:
+    return ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]

@@ -1,0 +1,75 @@
+"""The rows of a text table or a workbook, every cell as the text that its author saw."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from search_spaces.errors import InputError
+
+MAX_BYTES = 1_000_000_000
+MAX_COLUMNS = 1000
+WORKBOOKS = (".xlsx", ".xlsm")
+Rows = Iterator[tuple[str, list[str]]]
+"""Each row's place, for messages, and its cells."""
+
+
+def read_text(file: Path) -> str:
+    try:
+        _require_small(file, file.stat().st_size)
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as such; a spreadsheet calls that 'CSV UTF-8'.") from None
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def readings(file: Path) -> Iterator[Rows]:
+    """The tables that the file may hold: one for each sheet, or for each separator."""
+    if file.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{file} is a kind of workbook that is not read. Save it as .xlsx, or as 'CSV UTF-8'.")
+    if file.suffix.lower() in WORKBOOKS:
+        return _sheets(file)
+    text = read_text(file)
+    return (_separated(file, text, separator) for separator in ",;\t|")
+
+
+def _separated(file: Path, text: str, separator: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield f"{file}, line {reader.line_num}", [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{file}, line {reader.line_num}: {error}. Look for a quotation mark left open.") from None
+
+
+def _sheets(file: Path) -> Iterator[Rows]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            _require_small(file, sum(part.file_size for part in archive.infolist()))
+        workbook = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+        raise InputError(f"{file} is no Excel workbook, or has a password ({error}). Save it again as .xlsx.") from None
+    return (_sheet(file, sheet) for sheet in workbook.worksheets)
+
+
+def _sheet(file: Path, sheet: Any) -> Rows:
+    sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be dropped
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        yield f"{file}, sheet {sheet.title!r}, row {number}", list(map(_shown, cells[:MAX_COLUMNS]))
+
+
+def _shown(cell: Any) -> str:
+    if type(cell.value) in (int, float) and float(cell.value).is_integer():
+        digits = cell.number_format or ""
+        return f"{int(cell.value):0{len(digits) if set(digits) == {'0'} else 1}}"  # the format 000 shows 7 as 007
+    return "" if cell.value is None or cell.data_type == "e" else str(cell.value).strip()
+
+
+def _require_small(file: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{file} holds over {MAX_BYTES:,} bytes, which is more than any list of a cohort needs.")

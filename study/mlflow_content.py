@@ -1,0 +1,166 @@
+"""What MLflow is told: study > configuration > fold, and beside the configurations the trainings that they share."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from analysis.cross_validation import Summary
+from analysis.pictures import save_synthetic
+from search_spaces.settings import Settings
+from search_spaces.space import without_folders
+from study.best import Best
+from study.files import download
+from study.lineage import Lineage
+from study.mlflow_runs import ALIAS, Runs, registered_name
+from study.records import Configuration, Curve, Running, StudyRecord
+from study.result import Result
+from study.sheets import sequence_sheet, source_of
+from study.stage import digest
+from study.store import Damaged, Store
+
+STATUSES = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+NOTE = "mlflow.note.content"
+
+
+class Content:
+    def __init__(self, runs: Runs, settings: Settings, record: StudyRecord, store: Store) -> None:
+        self.runs, self.settings, self.record, self.store = runs, settings, record, store
+        self.top, self.ended = str(record.revision), set[int]()
+
+    def progress(self, configurations: Sequence[Configuration], running: Mapping[str, Running]) -> None:
+        self._study("RUNNING")
+        self._configurations(configurations, running)
+
+    def final(self, result: Result) -> None:
+        try:
+            if self.top not in self.runs.ids:
+                self._study("RUNNING")
+            self._configurations(result.configurations, {})
+            if result.conclusion and (best := result.best()).is_current:
+                self._answer(best)
+        finally:
+            for place in list(self.runs.running):
+                self.runs.stop(place)
+
+    def _study(self, status: str, tags: Mapping[str, str] = {}, metrics: Mapping[str, float] = {}) -> None:
+        record = self.record
+        name = self.settings.name + (f" (revision {record.revision})" if record.revision else "")
+        cohort = {"study.level": "study", "study.images": str(record.images), "study.patients": str(record.patients)}
+        self.runs.write(self.top, name, status, {**cohort, **tags}, {"objective": self.settings.objective}, metrics)
+
+    def _configurations(self, configurations: Sequence[Configuration], running: Mapping[str, Running]) -> None:
+        live = {self.top}
+        for place, training in running.items():
+            if training.curve and training.kind != "regressor":
+                live.add(self._training(place, "RUNNING", training.curve))
+        for own in [own.model_copy() for own in configurations if own.number not in self.ended]:  # the sweep goes on
+            live |= self._configuration(own, running)
+            self.ended |= set() if own.state == "running" else {own.number}
+        for place in self.runs.running - live:
+            stored = self.runs.tags[place].get("study.stage")
+            if stored and self.store.has(stored):
+                self._training(stored, "FINISHED", self._curve(stored))
+            else:
+                self.runs.stop(place)
+
+    def _configuration(self, own: Configuration, running: Mapping[str, Running]) -> set[str]:
+        """Returns the places of its runs that are under way."""
+        runs, place, folds = self.runs, f"{self.top}/{own.number}", self.record.folds
+        params = {"augmentation.source": self.settings.augmentation.source} | own.params
+        params = {name: without_folders(value) for name, value in params.items()}
+        ending = {"pruned": f" (pruned after {len(own.scores)} of {folds} folds)", "failed": " (failed)"}
+        name = f"#{own.number} {own.arm or own.role}{ending.get(own.state, '')}"
+        tags = {"study.level": "configuration", "study.role": own.role, "study.state": own.state}
+        if place not in runs.ids or own.state == "running":
+            runs.write(place, name, "RUNNING", tags, params)
+        live = {place}
+        for fold in range(folds):
+            at, targets = f"{place}/{fold}", own.targets[fold] if own.targets else []
+            regressor = next((stage for stage in targets if stage.startswith("regressor/")), "")
+            about = f"#{own.number} fold {fold}", {"study.level": "fold"}, {"fold": fold}
+            if fold in own.scores and (at in runs.running or "study.scored" not in runs.tags.get(at, {})):
+                # Under names of their own, so that sorting by a metric never sets one fold above whole configurations.
+                metrics = {f"fold_{name}": value for name, value in own.scores[fold].items()}
+                scored = about[1] | {"study.scored": "true"}
+                runs.write(at, about[0], "FINISHED", scored, about[2], metrics, self._curve(regressor))
+            elif fold not in own.scores and own.state == "running":
+                if regressor in running and running[regressor].curve:
+                    runs.write(at, about[0], "RUNNING", about[1], about[2], {}, running[regressor].curve)
+                live.add(at)
+        if own.state == "running":
+            return live
+        if place in runs.running or runs.tags[place].get("study.state") != own.state:
+            with suppress(Damaged):  # the scores stand without them
+                tags |= self._links_and_picture(place, own)
+            runs.write(place, name, STATUSES[own.state], tags, params, _flat(own.summary()))
+        return set()
+
+    def _links_and_picture(self, place: str, own: Configuration) -> dict[str, str]:
+        lineage, links, tags = Lineage(self.store), [], {}
+        for fold in sorted(own.scores) if own.targets else ():
+            for training in lineage.trainings(own.targets[fold]):
+                at, kind = self._training_place(training), training.partition("/")[0]
+                if at not in self.runs.ids or self.runs.tags[at].get("study.stored") is None:
+                    self._training(training, "FINISHED", self._curve(training))
+                links.append(f"[{kind}, fold {fold}]({self.runs.link(at)})")
+                tags[f"study.{kind}_fold_{fold}"] = self.runs.ids[at]
+        sequences = lineage.sequences(own.targets[min(own.scores)]) if own.scores and own.targets else []
+        if sequences and self._may_show(source_of(self.store, sequences[0])):
+            with tempfile.TemporaryDirectory() as folder:
+                save_synthetic(sequence_sheet(self.store, sequences), file := Path(folder, "sequences.png"))
+                self.runs.client.log_artifact(self.runs.ids[place], str(file))
+        return tags | ({NOTE: f"Trainings that it shares: {' · '.join(links)}"} if links else {})
+
+    def _training_place(self, stage: str) -> str:
+        return f"{self.top}/trainings/{stage.replace('/', '-')}"
+
+    def _training(self, stage: str, status: str, curve: Curve) -> str:
+        self.runs.write(f"{self.top}/trainings", "shared trainings", "FINISHED", {"study.level": "trainings"})
+        (kind, _, key), tags = stage.partition("/"), {"study.level": "training", "study.stage": stage}
+        tags |= {"study.stored": "true"} if status == "FINISHED" else {}
+        self.runs.write(self._training_place(stage), f"{kind} {key[:8]}", status, tags, {"kind": kind}, {}, curve)
+        return self._training_place(stage)
+
+    def _curve(self, stage: str) -> Curve:
+        return self.store.read(stage, "curve.json", []) if stage and self.store.has(stage) else []
+
+    def _may_show(self, source: str) -> bool:
+        """A csGAN's pictures are real images, slightly changed."""
+        return source == "diffusion" or self.settings.tracking.derived_pictures
+
+    def _answer(self, best: Best) -> None:
+        from study.export import export_models
+        from study.report import page
+
+        runs, top, winners = self.runs, self.top, {f"{self.top}/{number}" for number in best.finalist.numbers}
+        for place in runs.ids:
+            runs.tag(place, "study.winner", "true" if place in winners else None)
+        models = digest([best.finalist.regressors, best.finalist.generators, best.params_by_fold, ALIAS])
+        ablation = best.result.ablation and best.result.ablation.model_dump()
+        answer = digest([best.result.conclusion and best.result.conclusion.model_dump(), ablation, self._may_show("")])
+        with tempfile.TemporaryDirectory(prefix="ordinal-study-", dir=self.settings.resources.cache) as staging:
+            if runs.tags[top].get("study.models") != models:
+                for name, folder in export_models(best, Path(staging)):
+                    registered = registered_name(self.settings.name, name)
+                    runs.tag(top, f"study.{name}_uri", runs.add_model(top, name, folder, registered))
+                    runs.tag(top, f"study.{name}_alias", f"models:/{registered}@{ALIAS}")
+                runs.tag(top, "study.models", models)
+            if runs.tags[top].get("study.answer") != answer:
+                if best.picture and self._may_show(best.settings().augmentation.source):
+                    download(best.picture, file := Path(staging, best.picture.name))
+                    runs.client.log_artifact(runs.ids[top], str(file))
+                runs.client.log_text(runs.ids[top], page(best.result, self._may_show("")), "report.html")
+                runs.tag(top, "study.answer", answer)
+        metrics: dict[str, float] = {}
+        for name, entry in [("winner", best), ("baseline", best.baseline)]:
+            metrics |= _flat(entry.validation, f"{name}_validation_") | _flat(entry.test, f"{name}_test_")
+        for name, gain in best.gains.items():
+            ends = {"": gain["mean"], "_low": gain["low"], "_high": gain["high"]}
+            metrics |= {f"gain_{name}{end}": value for end, value in ends.items() if value is not None}
+        self._study("FINISHED", {NOTE: best.verdict()}, metrics)
+
+
+def _flat(summaries: Mapping[str, Summary], prefix: str = "") -> dict[str, float]:
+    means = {f"{prefix}{name}": own["mean"] for name, own in summaries.items()}
+    return means | {f"{prefix}{name}_sd": own["sd"] for name, own in summaries.items() if own["sd"] is not None}

@@ -1,0 +1,23 @@
+"""Pictures of stored sequences."""
+
+from collections.abc import Sequence
+
+from PIL import Image
+
+from analysis.pictures import contact_sheet
+from study.stages.job import open_sequences
+from study.store import Store, Stored
+
+SHOWN = 6
+
+
+def source_of(store: Store, sequences: Stored) -> str:
+    """The kind of generator that made them."""
+    return store.facts(sequences)["inputs"]["generator"][0].partition("/")[0]
+
+
+def sequence_sheet(store: Store, stages: Sequence[Stored]) -> Image.Image:
+    """The first sequences, as they came: nothing is picked for its looks."""
+    sequences = open_sequences(store, stages)
+    title = f"Synthetic sequences by {source_of(store, stages[0])}: one per row, by requested level"
+    return contact_sheet(sequences[:SHOWN], list(sequences.levels), title)

@@ -1,0 +1,213 @@
+"""Studies that are submitted to a head and two worker nodes, and what they survive there."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+import requests
+from safetensors import safe_open
+
+import study
+from study.data.phantom import frames
+from study.files import read_json
+from tests.processes import ROOT, kill, sets, until
+from tests.ray_nodes import ray_nodes
+from tests.servers import tracking_stack
+from tests.study.test_tracking import runs_of
+
+ONE = {"splits.folds": 1, "search.space": "{}", "evaluation.metrics": "[]", "resources.gpus": 0}
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    with ray_nodes(tmp_path_factory.mktemp("ray") / "log") as own:
+        yield own
+        assert until(own.is_idle)
+
+
+def submit(nodes, workspace, overrides, *options, command=("study",)):
+    job = uuid.uuid4().hex
+    words = [*command, "run", "smoke", "--workspace", str(workspace), *sets(overrides)]
+    done = nodes.job("submit", "--no-wait", "--submission-id", job, *options, "--", *words)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return job
+
+
+def succeeds(nodes, job):
+    status, log = nodes.ended(job)
+    assert status == "SUCCEEDED", log
+    return log
+
+
+def trainings_nodes(nodes):
+    """For each Ray Train run that has had its workers, their nodes."""
+    found = {}
+    for actor in nodes.listed("actors"):
+        if actor["class_name"] == "RayTrainWorker" and actor["node_id"]:
+            found.setdefault(actor["placement_group_id"], set()).add(actor["node_id"])
+    return list(found.values())
+
+
+def test_a_submission_without_the_token_is_refused(nodes):
+    for token in ({}, {"RAY_AUTH_TOKEN": "wrong"}):
+        environment = {name: own for name, own in nodes.environment.items() if not name.startswith("RAY_AUTH")}
+        done = nodes.job("submit", "--", "true", environment=environment | {"RAY_AUTH_MODE": "token"} | token)
+        assert done.returncode != 0 and "token" in (done.stdout + done.stderr).lower()
+    assert requests.post(f"{nodes.url}/api/jobs/", json={"entrypoint": "true"}, timeout=60).status_code == 401
+    assert nodes.get("jobs/") == []
+
+
+LOAD = """
+import json, sys, mlflow, pandas
+grader = mlflow.pyfunc.load_model("models:/smoke-regressor@best")
+print(json.dumps(grader.predict(pandas.DataFrame({"image": [open(sys.argv[1], "rb").read()]}))["severity"][0]))
+"""
+
+
+def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_server(
+    nodes, s3_server, bucket, tmp_path
+):
+    with tracking_stack(tmp_path, s3_server) as tracking:
+        variables = json.dumps({"env_vars": s3_server | tracking})
+        overrides = ONE | {"resources.workers": 2, "resources.checkpoint_seconds": 0.01}
+        log = succeeds(nodes, submit(nodes, bucket, overrides, "--runtime-env-json", variables))
+        assert "MLflow" not in log and "\x1b" not in log and "#1 search: qwk" in log
+        assert [len(own) for own in trainings_nodes(nodes)] == [2, 2]
+        frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
+        stranger = {name: own for name, own in os.environ.items() if not name.startswith("AWS")} | tracking
+        done = subprocess.run(
+            [sys.executable, "-c", LOAD, image], env=stranger, capture_output=True, text=True, cwd=tmp_path
+        )
+        assert done.returncode == 0, done.stderr
+        assert requests.get(f"{tracking['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/experiments/search").status_code == 401
+    result = study.load("smoke", bucket)
+    assert json.loads(done.stdout) == pytest.approx(result.best().regressor().predict(image)["severity"][0], abs=1e-4)
+    assert [result.status()["stages"][kind]["computed"] for kind in ("csgan", "diffusion")] == [1, 1]
+    assert result.best().picture.exists() and not result.folder.scratch.exists()
+    assert "Synthetic images" in result.report(tmp_path / "report").read_text()
+    assert study.gc(bucket)["unneeded"] == {}
+    with pytest.raises(study.InputError, match="needs a tracking server"):
+        study.run("smoke", bucket)
+
+
+def test_a_request_that_can_never_fit_is_refused_with_need_against_supply(nodes, tmp_path):
+    job = submit(nodes, tmp_path, ONE | {"resources.stages": "{csgan: {workers: 4, gpus: 1}}"})
+    status, log = nodes.ended(job)
+    assert (status, nodes.get(f"jobs/{job}")["driver_exit_code"]) == ("FAILED", 2)
+    assert "csgan stage needs 4 workers with 1 CPUs and 1 GPUs each" in log and "2 with 1 CPUs and 1 GPUs" in log
+    assert not list(tmp_path.glob("store/regressor"))
+
+
+def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
+    space = "{regressor.listnet_weight: [1, 2, 3, 4, 5, 6, 7, 8]}"
+    needs = {"resources.gpus": 1, "resources.workers": 2, "resources.stages": "{regressor: {gpus: 0}}"}
+    overrides = ONE | needs | {"search.space": space, "search.trials": 8, "diffusion.synthetic_ratio": 0}
+    assert "only logical" in succeeds(nodes, submit(nodes, tmp_path, overrides))
+    assert list(study.load("smoke", tmp_path).table()["state"]) == ["complete"] * 8
+    facts = {
+        kind: read_json(next(tmp_path.glob(f"store/{kind}/*/stage.json")))
+        for kind in ("diffusion", "sequences", "regressor")
+    }
+    assert [(own.get("workers"), own["gpus"]) for own in facts.values()] == [(2, 1), (None, 1), (None, 0)]
+    assert until(nodes.is_idle)
+
+
+def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
+    shared = ONE | {"augmentation.source": "csgan", "splits.folds": 2}
+    jobs = [submit(nodes, tmp_path, shared | {"name": f"s{w}", "regressor.listnet_weight": w}) for w in (1, 2)]
+    removed = []
+    while any(nodes.get(f"jobs/{job}")["status"] in ("PENDING", "RUNNING") for job in jobs):
+        with suppress(study.InputError):  # before there is a workspace
+            removed += study.gc(tmp_path, lambda _: True)["removed"]
+        time.sleep(0.5)
+    for job in jobs:
+        assert "MLflow" not in succeeds(nodes, job)
+    first, second = (study.load(name, tmp_path) for name in ("s1", "s2"))
+    assert first.best().finalist.generators == second.best().finalist.generators
+    assert first.best().baseline.test == second.best().baseline.test
+    assert all(map(first.workspace.store.is_sound, first.workspace.store.places()))
+    assert not [place for place in removed if not place.startswith("pack/")]
+    assert [len(runs_of(own)["fold"]) for own in (first, second)] == [4, 4]
+
+
+def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(nodes, tmp_path):
+    """From an uploaded checkout: a worker dies, then a node, then the job is stopped, then its driver is killed."""
+    for package in ("analysis", "cluster", "search_spaces", "study", "trainables"):
+        shutil.copytree(ROOT / package, tmp_path / "checkout" / package, ignore=shutil.ignore_patterns("__pycache__"))
+    overrides = ONE | {"augmentation.source": "csgan", "resources.workers": 2, "csgan.steps": 300}
+    workspace, everything = tmp_path / "workspace", overrides | {"resources.checkpoint_seconds": 0.2}
+    uploaded = {"command": ("python", "-m", "study")}
+
+    def start():
+        return submit(nodes, workspace, everything, "--working-dir", str(tmp_path / "checkout"), **uploaded)
+
+    seen = [0]
+
+    def checkpointed():
+        for file in workspace.glob("studies/smoke/work/*/checkpoint.safetensors"):
+            with suppress(FileNotFoundError), safe_open(file, "np") as saved:
+                if any(name.startswith("discriminator/") for name in saved.keys()):  # noqa: SIM118
+                    seen.append(int(saved.metadata()["done"]))
+        return seen[-1]
+
+    def workers_once_it_goes_on(former=()):
+        def alive():
+            checkpointed()
+            actors = [own for own in nodes.listed("actors") if own["class_name"] == "RayTrainWorker"]
+            fresh = [own for own in actors if own["state"] == "ALIVE" and own["pid"] not in [a["pid"] for a in former]]
+            return len(fresh) == 2 and fresh
+
+        found, before = until(alive), checkpointed()
+        until(lambda: checkpointed() > before)
+        return found
+
+    job = start()
+    workers = workers_once_it_goes_on()
+    assert "working_dir_files" in psutil.Process(workers[0]["pid"]).environ()["PYTHONPATH"]
+    os.kill(workers[0]["pid"], signal.SIGKILL)
+
+    workers = workers_once_it_goes_on(workers)
+    victim = psutil.Process(workers[1]["pid"])
+    kill([victim.parent(), victim])
+    nodes.tell(f"kill {workers[1]['node_id']}")
+    nodes.tell("add")
+
+    workers = workers_once_it_goes_on(workers)
+    assert nodes.job("stop", job).returncode == 0
+    assert nodes.ended(job)[1].count("A csgan stage goes on after a fault") >= 2
+    assert until(nodes.is_idle)
+    finished = {file: file.stat().st_mtime_ns for file in workspace.glob("store/*/*/stage.json")}
+
+    job = start()
+    workers_once_it_goes_on(workers)
+    os.kill(int(nodes.get(f"jobs/{job}")["driver_info"]["pid"]), signal.SIGKILL)
+    assert nodes.ended(job)[0] == "FAILED"
+    assert until(nodes.is_idle)
+
+    job = start()
+    until(lambda: checkpointed() and nodes.get(f"jobs/{job}")["status"] not in ("PENDING", "RUNNING"))
+    succeeds(nodes, job)
+    assert seen == sorted(seen), "training went back behind a checkpoint"
+    assert finished == {file: file.stat().st_mtime_ns for file in finished}
+    result = study.load("smoke", workspace)
+    assert [result.status()["stages"][kind]["computed"] for kind in ("csgan", "regressor")] == [1, 2]
+    assert [trial.state.name for trial in result.optuna().trials] == ["COMPLETE"]
+    runs = runs_of(result)
+    assert {level: [run.info.status for run in own] for level, own in runs.items()} == {
+        "study": ["FINISHED"],
+        "configuration": ["FINISHED"] * 2,
+        "fold": ["FINISHED"] * 2,
+        "training": ["FINISHED"],
+    }
+
+    succeeds(nodes, submit(nodes, tmp_path / "undisturbed", overrides))
+    weights = [next(own.glob("store/csgan/*/model.safetensors")) for own in (workspace, tmp_path / "undisturbed")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
