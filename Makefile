@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint weights docs
+.PHONY: install demo test lint weights docs bench bench-quality bench-search bench-platform
 
 install: $(INSTALLED)
 
@@ -30,3 +30,19 @@ weights: install
 
 docs: install
 	$(BIN)/python -c 'from study.template import reference; print(reference(), end="")' > docs/settings.md
+
+# docs/performance.md explains these. Run them on a quiet machine.
+bench: install
+	$(BIN)/python -m benchmarks.loops
+	$(BIN)/python -m benchmarks.studies
+
+bench-quality: weights
+	$(BIN)/python -m benchmarks.quality
+	$(BIN)/python -m benchmarks.winner
+
+bench-search: install
+	$(BIN)/python -m benchmarks.searches
+
+bench-platform: install
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.scale

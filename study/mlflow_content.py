@@ -158,7 +158,9 @@ class Content:
         for name, gain in best.gains.items():
             ends = {"": gain["mean"], "_low": gain["low"], "_high": gain["high"]}
             metrics |= {f"gain_{name}{end}": value for end, value in ends.items() if value is not None}
-        self._study("FINISHED", {NOTE: best.verdict()}, metrics)
+        settings = self.settings
+        table = runs.table(top, settings.objective, not settings.metric.maximise, list(settings.search.space))
+        self._study("FINISHED", {NOTE: f"{best.verdict()}\n\n[Compare the configurations]({table})"}, metrics)
 
 
 def _flat(summaries: Mapping[str, Summary], prefix: str = "") -> dict[str, float]:

@@ -3,9 +3,10 @@
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from study.records import Curve
 from study.stage import digest
@@ -87,6 +88,17 @@ class Runs:
     def link(self, place: str) -> str:
         """The run's page, from any other page of the same server."""
         return f"#/experiments/{self.experiment}/runs/{self.ids[place]}"
+
+    def table(self, top: str, metric: str, ascending: bool, params: Sequence[str]) -> str:
+        """The page that lists the configurations under a study's run, sorted by a metric, with these settings."""
+        columns = [f"metrics.`{metric}`", f"metrics.`{metric}_sd`", *(f"params.`{name}`" for name in params)]
+        query = {
+            "searchFilter": f"tags.`study.level` = 'configuration' and tags.`mlflow.parentRunId` = '{self.ids[top]}'",
+            "orderByKey": columns[0],
+            "orderByAsc": str(ascending).lower(),
+            "selectedColumns": ",".join(columns),
+        }
+        return f"#/experiments/{self.experiment}/runs?{urlencode(query, quote_via=quote)}"
 
     def stop(self, place: str) -> None:
         """End a run whose work has stopped, also if a driver that died left it running."""

@@ -21,6 +21,11 @@ def _choice(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list) else value
 
 
+def params_of(trial: optuna.trial.BaseTrial) -> Params:
+    params = {name: tidy(value) if isinstance(value, float) else value for name, value in trial.params.items()}
+    return {name: json.loads(v) if isinstance(v, str) and v.startswith("[") else v for name, v in params.items()}
+
+
 def distribution(settings: Settings, name: str, dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Range):
         held = (settings.canonical({name: value})[name] for value in values(name, dimension) or ())
@@ -74,5 +79,4 @@ class OptunaView:
     def ask(self, study: optuna.Study) -> Params:
         trial = study.ask(self.distributions)
         study.tell(trial, state=TrialState.FAIL)  # what is run may differ from it, and samplers pass over a failure
-        params = {name: tidy(value) if isinstance(value, float) else value for name, value in trial.params.items()}
-        return {name: json.loads(v) if isinstance(v, str) and v.startswith("[") else v for name, v in params.items()}
+        return params_of(trial)

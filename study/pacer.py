@@ -50,7 +50,9 @@ class Pacer:
         while True:
             if due := next(self._due(), None):
                 yield self._open(*due)
-            elif (load := self._load()) > supply + 1e-9:  # one stage too many is ready for the first free slot
+            elif (
+                load := sum(map(self.load, self.ready()))
+            ) > supply + 1e-9:  # one stage too many is ready for the first free slot
                 return
             elif len(self.entrants) < MOST_AT_ONCE and (own := self._newcomer()):
                 self._enter(own)
@@ -58,6 +60,10 @@ class Pacer:
                 yield self._open(*spare)
             else:
                 return
+
+    def ready(self) -> list[Stage]:
+        """The stages that are wanted and have all their inputs, whether they run yet or not."""
+        return _ready(self._wanted())
 
     def finished(self, places: Iterable[str]) -> None:
         for place in places:
@@ -126,9 +132,6 @@ class Pacer:
         return {
             place: own for e in self.entrants.values() for fold in e.missing.values() for place, own in fold.items()
         }
-
-    def _load(self) -> float:
-        return sum(map(self.load, _ready(self._wanted())))
 
 
 def _ready(missing: dict[str, Stage]) -> list[Stage]:

@@ -1,6 +1,8 @@
 """Fixtures that several folders share. Nothing is imported from Ray or MLflow until a test asks for it."""
 
 import os
+import signal
+import sys
 import uuid
 from pathlib import Path
 
@@ -65,3 +67,21 @@ def bucket(s3_server, monkeypatch):
     for name, value in s3_server.items():
         monkeypatch.setenv(name, value)
     return f"s3://studies/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and returns its exit code, output and errors."""
+    from study.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    stop_handler = signal.getsignal(signal.SIGTERM)
+
+    def command(*words):
+        monkeypatch.setattr(sys, "argv", ["study", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    yield command
+    signal.signal(signal.SIGTERM, stop_handler)

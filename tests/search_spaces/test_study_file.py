@@ -121,13 +121,29 @@ def test_a_file_cannot_extend_itself(load):
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text("ab1./ ", max_size=4),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["low", "high", "set", "x"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["low", "high", "set", "x", "when", "choices", "csgan", "path"]), inner)
+    ),
     max_leaves=4,
 )
 
 
 @pytest.mark.parametrize(
-    "name", ["search", "search.space", "search.space.csgan.steps", "arms", "data.crop", "data.path", "splits.test"]
+    "name",
+    [
+        "search",
+        "search.space",
+        "search.space.csgan.steps",
+        "arms",
+        "data.crop",
+        "data.path",
+        "splits.test",
+        "data.columns",
+        "resources.stages",
+        "resources.workers",
+        "splits.lists",
+    ],
 )
 @given(value=VALUES)
 def test_any_value_is_taken_or_refused_with_a_message(name, value):

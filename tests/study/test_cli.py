@@ -11,30 +11,15 @@ from PIL import Image
 
 import study
 from search_spaces.study_file import PRESETS, load_settings
-from study.cli import main
 from study.data.phantom import frames
+from study.files import sizes
 from study.template import reference
+from tests.processes import sets
 from tests.study.test_tracking import runs_of
 
 
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, and returns its exit code, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    stop_handler = signal.getsignal(signal.SIGTERM)
-
-    def command(*words):
-        monkeypatch.setattr(sys, "argv", ["study", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    yield command
-    signal.signal(signal.SIGTERM, stop_handler)
-
-
 @pytest.mark.parametrize(
-    ("sets", "message"),
+    ("changes", "message"),
     [
         (["sampling.guidence_scale=2"], "Did you mean 'guidance_scale'"),
         (["diffusion.synthetic_ratio=2"], "less than 1"),
@@ -53,9 +38,11 @@ def command(monkeypatch, capsys, tmp_path):
         (["search.trials"], "expected dotted.name=VALUE"),
     ],
 )
-def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(command, monkeypatch, tmp_path, sets, message):
+def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(
+    command, monkeypatch, tmp_path, changes, message
+):
     monkeypatch.setattr("study.engine.ray_session", None)
-    code, out, errors = command("run", "smoke", *(word for own in sets for word in ("--set", own)))
+    code, out, errors = command("run", "smoke", *(word for own in changes for word in ("--set", own)))
     assert (code, out, errors.count("Error:")) == (2, "", 1)
     assert message in errors
     assert not list(tmp_path.iterdir())
@@ -64,18 +51,48 @@ def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(command, 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_init_writes_the_preset_with_comments_and_overwrites_nothing(command, preset):
     assert command("init", preset)[0] == 0
-    sets = ["data.path=phantom", "name=same"]
-    assert load_settings("study.yaml", sets) == load_settings(preset, sets)
+    same = ["data.path=phantom", "name=same"]
+    assert load_settings("study.yaml", same) == load_settings(preset, same)
     assert Path("study.yaml").read_text().count("#") > 10
     assert command("init", preset)[0] == 2
 
 
-def test_check_shows_the_cohort_and_folds_and_writes_nothing(command, tmp_path):
+def test_check_shows_the_cohort_and_folds_and_writes_only_its_sheet(command, tmp_path):
     found = json.loads(command("check", "smoke", "--json")[1])
     assert (found["patients"], sum(found["grades"].values()), len(found["folds"])) == (60, found["images"], 5)
     assert all(len({*fold["train"], *fold["validation"], *fold["test"]}) == 60 for fold in found["folds"])
     assert "10 diffusion" in command("check", "smoke")[1]
-    assert not list(tmp_path.iterdir())
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [Path(found["sheet"])]
+    assert Image.open(found["sheet"]).width > 4 * 160
+
+
+def test_check_foresees_the_trainings_and_the_disk_of_a_study(command, smoke):
+    found, stages = json.loads(command("check", "smoke", "--json")[1]), smoke.status()["stages"]
+    assert all(found["planned"][kind] == stages[kind]["computed"] for kind in ("csgan", "diffusion", "regressor"))
+    needed = set().union(*smoke.revision.needs().values())
+    taken = sum(sum(sizes(smoke.workspace.store.root / place).values()) for place in needed)
+    assert 0.5 < found["disk_bytes"] / taken < 2
+
+
+def test_a_probe_measures_every_training_and_leaves_nothing(command, warm_ray, tmp_path):
+    code, out, errors = command("check", "smoke", "--probe", "--json")
+    assert code == 0, errors
+    probe = json.loads(out)["probe"]
+    for stage in ("csgan", "diffusion", "sequences (csgan)", "sequences (diffusion)", "regressor"):
+        assert probe["stages"][stage]["peak_bytes"] > 0 < probe["stages"][stage]["cpu_hours"]
+    assert probe["stages"]["diffusion"]["count"] == 10
+    assert not list(tmp_path.glob("workspace/probe*")) and not list(tmp_path.glob("workspace/store/*"))
+
+
+def test_if_every_configuration_fails_the_exit_code_is_1(command, warm_ray):
+    overrides = {
+        "splits.folds": 1,
+        "search.space": "{}",
+        "augmentation.source": "none",
+        "regressor.learning_rate": 1e30,
+    }
+    code, _, errors = command("run", "smoke", *sets(overrides))
+    assert code == 1 and "No configuration is complete" in errors and "diverged" in errors
 
 
 def test_status_and_best_for_people_and_for_programs(command, smoke, monkeypatch):
@@ -123,9 +140,9 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
 def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path):
     for name in ("analysis", "trainables"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
-    sets = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
+    changes = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
     words = [sys.executable, "-m", "study", "run", "smoke", "--json"]
-    words += [word for own in [*sets, "resources.checkpoint_seconds=0.1"] for word in ("--set", own)]
+    words += [word for own in [*changes, "resources.checkpoint_seconds=0.1"] for word in ("--set", own)]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         while not list(tmp_path.glob("workspace/studies/smoke/work/*/checkpoint.safetensors")):
             assert first.poll() is None, first.stderr.read()
@@ -139,7 +156,7 @@ def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tm
     second = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert second.returncode == 0, second.stderr
     assert json.loads(second.stdout)["test"]["qwk"]["mean"] > 0.5
-    assert [len(runs) for runs in runs_of(stopped).values()] == [1, 2, 2]
+    assert [len(runs) for runs in runs_of(stopped).values()] == [1, 2, 2, 0]
     assert not stopped.folder.scratch.exists()
 
 

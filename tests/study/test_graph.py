@@ -12,7 +12,7 @@ from search_spaces.space import SWEEPABLE
 from search_spaces.study_file import load_settings
 from study.conclusion import final_stages
 from study.plan import checked_graph
-from study.store import Stage, Store, walk
+from study.stage import walk
 from tests.cohorts import from_folder, write_cohort
 
 MODELS = {"csgan", "diffusion", "sequences", "regressor"}
@@ -168,16 +168,3 @@ def test_synthetic_images_from_elsewhere_are_refused_for_a_fold_that_scores_thei
         (tmp_path / "0/patients.txt").write_text(text)
         with pytest.raises(InputError, match=message):
             graph_of({"diffusion.synthetic_folder": tmp_path / "{fold}"})
-
-
-def test_the_first_result_to_be_committed_stands_and_a_failure_leaves_none(tmp_path):
-    store, stage = Store(tmp_path / "store"), Stage("pack", {})
-    with pytest.raises(ZeroDivisionError), store.writing(stage, tmp_path) as (out, _):
-        (out / "half").write_text(str(1 / 0))
-    assert not store.has(stage)
-    with store.writing(stage, tmp_path) as (slow, _):
-        (slow / "by").write_text("slow")
-        with store.writing(stage, tmp_path) as (quick, _):
-            (quick / "by").write_text("quick")
-    assert (store.folder(stage) / "by").read_text() == "quick"
-    assert [path.name for path in tmp_path.iterdir()] == ["store"]

@@ -1,7 +1,6 @@
 """Whole studies, on real Ray."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import study
 from study.files import read_json
 from study.stages.job import digits
 from tests.cohorts import from_folder, write_cohort
+from tests.study.test_tracking import runs_of
 
 pytestmark = pytest.mark.usefixtures("warm_ray")
 TWO_FOLDS = {"splits.folds": 2, "search.space": {}, "evaluation.metrics": []}
@@ -67,12 +67,18 @@ def test_the_baseline_differs_from_the_winner_only_in_having_no_synthetic_images
 
 
 @pytest.mark.parametrize(
-    ("gain", "words"),
-    [(-0.1, "did not beat the baseline"), (0, "did not beat"), (0.1, "ahead, in 5 of 5 folds.*chance")],
+    ("gain", "half", "words"),
+    [
+        (-0.1, 0.01, "did not beat the baseline"),
+        (0, 0.01, "did not beat"),
+        (0.1, 0.2, r"ahead, in 5 of 5 folds, but that may be chance.*95% interval -0.100 to \+0.300"),
+        (0.1, 0.05, "^Synthetic images beat the baseline"),
+    ],
 )
-def test_the_verdict_claims_no_more_than_was_measured(smoke, gain, words):
+def test_the_verdict_claims_no_more_than_was_measured(smoke, gain, half, words):
     best = smoke.best()
     best.test["qwk"]["folds"] = [value + gain for value in best.baseline.test["qwk"]["folds"]]
+    best.gains = {"qwk": best.gains["qwk"] | {"mean": gain, "low": gain - half, "high": gain + half}}
     assert re.search(words, best.verdict())
 
 
@@ -144,11 +150,54 @@ def test_a_diverged_configuration_is_failed_cannot_win_and_frees_its_resources(t
         run(tmp_path, overrides | {"name": "hopeless", "search.space": {"diffusion.learning_rate": [1e30]}})
 
 
-def test_both_generators_train_under_ray_train_with_two_workers(tmp_path):
-    result = run(tmp_path, TWO_FOLDS | {"splits.folds": 1, "resources.workers": 2})
-    for kind in ("csgan", "diffusion"):
-        assert [read_json(file)["workers"] for file in tmp_path.glob(f"store/{kind}/*/stage.json")] == [2]
-    assert result.best().test["qwk"]["sd"] is None
+def test_a_configuration_that_runs_out_of_memory_is_failed_and_tried_again_by_the_next_run(tmp_path):
+    overrides = TWO_FOLDS | {"splits.folds": 1, "augmentation.source": "none", "search.sampler": "grid"}
+    overrides["search.space"] = {"regressor.width": [4, 2**22]}
+    for _ in range(2):
+        result = run(tmp_path, overrides)
+        assert [own["state"] for own in result.status()["configurations"]] == ["complete", "failed"]
+        assert "out of memory in the regressor stage" in result.status()["configurations"][1]["error"]
+        assert result.configurations[-1].retry
+    assert (result.best().params, result.best().test["qwk"]["sd"]) == ({"regressor.width": 4}, None)
+    assert "no interval" in result.report(tmp_path / "report").read_text()
+
+
+def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
+    space = {"regressor.learning_rate": [0.02, 0.019, 0.018, 0.017, 1e-9, 1e-8]}
+    overrides = {"search.space": space, "search.sampler": "grid", "search.trials": 4, "augmentation.source": "real"}
+    overrides |= {"evaluation.metrics": [], "regressor.steps": 40}
+    run(tmp_path, overrides)
+    result = run(tmp_path, overrides | {"search.trials": 6})
+    assert list(result.table()["state"]) == ["complete"] * 4 + ["pruned"] * 2
+    assert result.table()["value"][4:].isna().all() and result.table()["folds"][4:].max() < 5
+    assert [trial.state.name for trial in result.optuna().trials[4:]] == ["PRUNED"] * 2
+    pruned = [own for own in runs_of(result)["configuration"] if own.data.tags["study.state"] == "pruned"]
+    assert [(own.info.status, own.data.metrics, "pruned" in own.info.run_name) for own in pruned] == [
+        ("KILLED", {}, True)
+    ] * 2
+    unraced = run(tmp_path, overrides | {"search.trials": 6, "search.race": False})
+    assert list(unraced.table()["state"]) == ["complete"] * 6
+
+
+def test_a_budget_of_hours_starts_no_configuration_once_it_is_spent(smoke):
+    result = run(smoke.workspace.root, {"name": "hurried", "search.trials": None, "search.hours": 1e-9})
+    assert (list(result.table()["state"]), len(result.best().baseline.test["qwk"]["folds"])) == (["complete"], 5)
+
+
+def test_several_objectives_give_a_pareto_set_that_holds_the_winner(smoke, tmp_path):
+    overrides = {"name": "two aims", "objective": ["qwk", "consistency_mae"], "search.race": False}
+    result = run(smoke.workspace.root, overrides | {"search.space": {"sampling.guidance_scale": [1, 2, 8]}})
+    table = result.table()
+    is_beaten = [
+        ((table["qwk"] > row.qwk) & (table["consistency_mae"] < row.consistency_mae)).any()
+        for row in table.itertuples()
+    ]
+    assert list(table["pareto"]) == [not own for own in is_beaten]
+    assert result.best().to_dict()["pareto"][0]["params"] == result.best().params
+    assert {own.user_attrs["configuration"] for own in result.optuna().best_trials} == {
+        own.number for own in result.pareto()
+    }
+    assert "The Pareto set" in result.report(tmp_path).read_text()
 
 
 def test_a_second_driver_is_refused_while_the_first_lives(smoke):
@@ -157,14 +206,3 @@ def test_a_second_driver_is_refused_while_the_first_lives(smoke):
         with pytest.raises(study.InputError, match="already running"):
             run(smoke.workspace.root, {})
     assert not smoke.status()["active"]
-
-
-def test_a_copied_workspace_serves_its_answer_and_models(smoke, tmp_path):
-    shutil.copytree(smoke.workspace.root, tmp_path / "copy")
-    best = study.load("smoke", tmp_path / "copy").best()
-    assert best.test == smoke.best().test
-    assert best.picture.is_relative_to(tmp_path)
-    assert best.generator(fold=4).sequences(count=2, step="1/3").images.shape == (2, 10, 16, 16, 3)
-    (tmp_path / "copy/workspace.json").write_text('{"format": 99}')
-    with pytest.raises(study.InputError, match="Upgrade"):
-        study.load("smoke", tmp_path / "copy")

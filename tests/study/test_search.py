@@ -1,7 +1,10 @@
 import statistics
+from collections import Counter
 
 import pytest
 
+from benchmarks.simulated import MemoryStore
+from search_spaces.errors import InputError
 from search_spaces.study_file import load_settings
 from study.continuation import resume
 from study.plan import checked_graph, make_plan
@@ -11,15 +14,16 @@ from study.search import Search
 from study.workspace import Workspace
 
 
-def searched(overrides, score=lambda params: 0.5, known=()):
+def searched(overrides, score=lambda params: 0.5, known=(), store=None):
     """Every configuration that is proposed when each is scored at once by `score`."""
     settings = load_settings("smoke", overrides)
-    search = Search(settings, checked_graph(settings, None, download=False), known)
-    for own in search.proposals():
+    search = Search(settings, checked_graph(settings, None, download=False), known, store or MemoryStore())
+    while own := search.propose():
         own.state, own.scores = (
             "complete",
             {fold: {"qwk": score(own.params), "mae": score(own.params)} for fold in range(5)},
         )
+        search.tell(own)
     return search.configurations
 
 
@@ -90,7 +94,7 @@ def test_a_study_that_was_stopped_before_its_first_score_may_change_its_settings
     workspace, settings = Workspace(tmp_path), load_settings("smoke")
     folder, graph = workspace.study("smoke"), make_plan(settings, workspace, download=False).graph
     resume(folder, settings, graph, None, [])
-    folder.revision(0).save(next(Search(settings, graph, []).proposals()))
+    folder.revision(0).save(Search(settings, graph, [], MemoryStore()).propose())
     plan = make_plan(load_settings("smoke", {"splits.folds": 3}), workspace, download=False)
     assert (plan.record.revision, plan.configurations, len(plan.graph.division.folds)) == (1, [], 3)
 
@@ -98,9 +102,52 @@ def test_a_study_that_was_stopped_before_its_first_score_may_change_its_settings
 def test_time_left_uses_each_kinds_own_pace_and_otherwise_the_overall_one():
     ledger = Ledger(
         kinds={"csgan": Tally(work=10, seconds=100)},
-        running={"key": Running(kind="diffusion", work=20, share=0.5, seconds=20)},
+        running={"key": Running(kind="diffusion", work=20, share=0.5, seconds=20, has_started=True)},
     )
-    assert (
-        seconds_left({"csgan": 20, "diffusion": 40, "regressor": 5}, ledger, slots=2) == (10 * 10 + 30 * 2 + 5 * 6) / 2
+    assert seconds_left({"csgan": 20, "diffusion": 40, "regressor": 5}, ledger) == 10 * 10 + 30 * 2 + 5 * 6
+    assert seconds_left({"csgan": 20}, Ledger()) is None
+
+
+RANGES = {
+    "diffusion.min_snr_gamma": {"low": 1, "high": 8},
+    "diffusion.synthetic_ratio": {"low": 0, "high": 0.5},
+    "regressor.listnet_weight": {"low": 0.01, "high": 10, "log": True},
+}
+
+
+def generators_of(points):
+    return Counter((point["diffusion.min_snr_gamma"], point["diffusion.synthetic_ratio"]) for point in points)
+
+
+def test_ranges_of_costly_settings_share_generators_which_spread_over_the_ranges():
+    tried = generators_of(
+        params_of(searched({"search.space": RANGES, "search.trials": 20, "search.trials_per_generator": 5}))
     )
-    assert seconds_left({"csgan": 20}, Ledger(), slots=2) is None
+    assert (len(tried), next(iter(tried))) == (4, (1, 0.3)) and min(tried.values()) >= 2
+    assert max(gamma for gamma, _ in tried) > 6 and min(ratio for _, ratio in tried) < 0.13
+
+
+def test_the_dearer_a_generator_the_more_trials_it_serves():
+    common = {"search.space": RANGES, "search.trials": 24, "search.trials_per_generator": None}
+    cheap, dear = (len(generators_of(params_of(searched(common | {"diffusion.steps": steps})))) for steps in (8, 8000))
+    assert (cheap, dear) == (12, 2)
+
+
+def test_generators_that_another_study_stored_are_used_before_any_is_paid_for(smoke):
+    stored = set(generators_of(params_of(smoke.configurations)))
+    overrides = {"search.space": RANGES, "search.trials": 8, "search.trials_per_generator": 8, "seed": 0}
+    assert stored <= set(generators_of(params_of(searched(overrides, store=smoke.workspace.store))))
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+def test_a_conditional_setting_is_swept_only_where_its_condition_holds(sampler):
+    space = {
+        "augmentation.source": ["csgan", "diffusion"],
+        "sampling.guidance_scale": {"low": 1, "high": 3, "step": 1, "when": {"augmentation.source": "diffusion"}},
+        "sampling.steps": {"choices": [2, 3], "when": {"sampling.guidance_scale": [2, 3]}},
+    }
+    points = params_of(searched({"search.space": space, "search.sampler": sampler, "search.trials": 50}))
+    guided = [("diffusion", scale, steps) for scale in (2, 3) for steps in (2, 3)]
+    assert sorted(tuple(point.values()) for point in points) == [("csgan",), ("diffusion", 1), *guided]
+    with pytest.raises(InputError, match="must then stand above"):
+        load_settings("smoke", {"search.space": dict(reversed(space.items()))})

@@ -1,17 +1,25 @@
 """What MLflow holds after a study, read with its own client."""
 
+import base64
 import json
+import os
+import shutil
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import mlflow
 import numpy as np
 import pytest
+import requests
 
 import study
 from study.data.phantom import frames
 from study.mlflow_database import local_uri
 from tests.cohorts import from_folder, write_cohort
+from tests.processes import BIN, free_port, running, until
+from tests.servers import mlflow_server
 
 
 def runs_of(result):
@@ -26,7 +34,7 @@ def runs_of(result):
 def test_runs_nest_as_study_configuration_fold_with_means_and_deviations(smoke):
     study.run("smoke", smoke.workspace.root, quiet=True)  # a second run doubles nothing
     runs, best = runs_of(smoke), smoke.best()
-    assert [len(own) for own in runs.values()] == [1, 5, 25]
+    assert [len(own) for own in runs.values()] == [1, 5, 25, 15]
     assert {run.info.status for own in runs.values() for run in own} == {"FINISHED"}
     (top,) = runs["study"]
     for run in runs["configuration"]:
@@ -43,6 +51,20 @@ def test_runs_nest_as_study_configuration_fold_with_means_and_deviations(smoke):
     (winner,) = [run for run in runs["configuration"] if run.data.tags.get("study.winner") == "true"]
     assert {name: float(winner.data.params[name]) for name in best.params} == best.params
     assert top.data.metrics["winner_test_qwk"] == best.test["qwk"]["mean"]
+    assert top.data.metrics["gain_qwk_low"] == best.gains["qwk"]["low"]
+
+
+def test_a_configuration_has_its_picture_its_curves_and_links_to_the_trainings_that_it_shares(smoke):
+    client, runs = mlflow.MlflowClient(local_uri(smoke.workspace)), runs_of(smoke)
+    trainings = {run.info.run_id: run.data.tags["study.stage"] for run in runs["training"]}
+    for run in runs["configuration"]:
+        if run.data.tags["study.role"] == "search":
+            generators = smoke.configuration(int(run.data.tags["study.place"].split("/")[1])).finalist.generators
+            assert [trainings[run.data.tags[f"study.diffusion_fold_{fold}"]] for fold in range(5)] == generators
+            assert run.data.tags["study.diffusion_fold_3"] in run.data.tags["mlflow.note.content"]
+            assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["sequences.png"]
+    assert [own.step for own in client.get_metric_history(runs["fold"][0].info.run_id, "train_mse")] == [*range(1, 21)]
+    assert "report.html" in [file.path for file in client.list_artifacts(runs["study"][0].info.run_id)]
 
 
 LOAD = """
@@ -66,7 +88,7 @@ print(json.dumps({
 def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_api(smoke, tmp_path):
     tags, best = runs_of(smoke)["study"][0].data.tags, smoke.best()
     frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
-    uris = [local_uri(smoke.workspace), tags["study.regressor_uri"], tags["study.generator_uri"]]
+    uris = [local_uri(smoke.workspace), "models:/smoke-regressor@best", tags["study.generator_uri"]]
     done = subprocess.run([sys.executable, "-c", LOAD, *uris, image], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     loaded = json.loads(done.stdout.splitlines()[-1])
@@ -87,9 +109,15 @@ def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     )
     files = [file for top in result.workspace.root.glob("mlflow*") for file in [top, *top.rglob("*")] if file.is_file()]
     assert result.best().picture.exists()
-    assert {".db", ".safetensors"} <= {file.suffix for file in files}
+    assert {".db", ".safetensors", ".html"} <= {file.suffix for file in files}
     assert not {".png", ".npy"} & {file.suffix for file in files}
     assert not [file for file in files if b"zebulon" in file.read_bytes()]
+    plain, asked = (result.report(tmp_path / str(own), derived_pictures=own) for own in (False, True))
+    assert [len(list(own.parent.glob("figures/sequences*"))) for own in (plain, asked)] == [0, 2]
+    assert next(file for file in files if file.name == "report.html").read_text().count(
+        "<img"
+    ) == plain.read_text().count("<img")
+    assert not [file for file in plain.parent.rglob("*.*") if b"zebulon" in file.read_bytes()]
 
 
 def test_a_tracker_that_fails_stops_nothing_and_the_next_run_catches_up(smoke, capsys):
@@ -99,3 +127,74 @@ def test_a_tracker_that_fails_stops_nothing_and_the_next_run_catches_up(smoke, c
     assert "MLflow is behind" in told
     assert "hunter2" not in told + (result.folder.path / "study.json").read_text()
     assert len(runs_of(study.run("smoke", smoke.workspace.root, overrides))["fold"]) == 10
+
+
+def test_training_goes_on_while_the_server_is_down_and_the_record_catches_up(warm_ray, tmp_path, capsys):
+    port = free_port()
+    uri, store = f"http://127.0.0.1:{port}", f"--backend-store-uri=sqlite:///{tmp_path}/server.db"
+    overrides = {"search.space": {}, "splits.folds": 1, "augmentation.source": "csgan", "csgan.steps": 900}
+    client, workspace = mlflow.MlflowClient(uri), tmp_path / "workspace"
+
+    def runs(condition=""):
+        found = client.get_experiment_by_name("smoke")
+        return client.search_runs([found.experiment_id], condition) if found else []
+
+    def share():
+        return max([own["share"] for own in study.load("smoke", workspace).status()["running"]] or [1])
+
+    with ThreadPoolExecutor() as pool:
+        with mlflow_server(tmp_path, port, store):
+            job = pool.submit(study.run, "smoke", workspace, overrides | {"tracking.uri": uri})
+            (live,) = until(lambda: runs("tags.`study.level` = 'training' and metrics.train_cycle >= 0"))
+            assert live.info.status == "RUNNING"
+        stopped_at = share()
+        until(lambda: "MLflow is behind" in capsys.readouterr().err)
+        until(lambda: share() > stopped_at or job.done())
+        with mlflow_server(tmp_path, port, store):
+            job.result()
+            study.run("smoke", workspace, overrides | {"tracking.uri": uri})  # in case it had ended first
+            places = [run.data.tags["study.place"] for run in runs()]
+            assert len(places) == len(set(places)) == 7 and {run.info.status for run in runs()} == {"FINISHED"}
+            assert [own.step for own in client.get_metric_history(live.info.run_id, "train_cycle")] == [
+                *range(9, 901, 9)
+            ]
+
+
+def test_mlflow_serves_the_winner_and_grades_a_raw_file_as_the_command_does(smoke, command, tmp_path):
+    frames(1, seed=5)[0].render(90).save(image := tmp_path / "raw.jpg")
+    (expected,) = json.loads(command("predict", "smoke", image, "--json", "--workspace", smoke.workspace.root)[1])[
+        "predictions"
+    ]
+    port, path = free_port(), f"{BIN}{os.pathsep}{os.environ['PATH']}"
+    words = [
+        BIN / "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/smoke-regressor@best",
+        "--env-manager=local",
+        "--port",
+        port,
+    ]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": local_uri(smoke.workspace), "PATH": path}
+    with running(words, tmp_path / "log", port, env=environment):
+        request = {"dataframe_records": [{"image": base64.b64encode(image.read_bytes()).decode()}]}
+        (served,) = requests.post(f"http://127.0.0.1:{port}/invocations", json=request, timeout=120).json()[
+            "predictions"
+        ]
+    assert served == pytest.approx({name: expected[name] for name in ("severity", "grade", "spread")}, abs=1e-4)
+
+
+def test_on_a_network_file_system_sqlite_never_writes_to_the_workspaces_file(smoke, tmp_path, monkeypatch):
+    for module in ("files", "locks", "mlflow_database"):
+        monkeypatch.setattr(f"study.{module}.is_on_network", lambda _: True)
+    shutil.copytree(smoke.workspace.store.root, tmp_path / "store")
+    opened, connect = [], sqlite3.connect
+    for module in (sqlite3, sqlite3.dbapi2):
+        monkeypatch.setattr(module, "connect", lambda name, **more: opened.append(str(name)) or connect(name, **more))
+    results = [
+        study.run("smoke", tmp_path, {"name": name, "search.trials": 1, "evaluation.metrics": []}) for name in "aba"
+    ]
+    assert all("immutable=1" in name for name in opened if str(tmp_path) in name) and len(set(opened)) > 2
+    monkeypatch.undo()
+    assert [[run.info.status for run in runs_of(own)["fold"]] for own in results[:2]] == [["FINISHED"] * 10] * 2

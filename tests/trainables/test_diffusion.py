@@ -162,3 +162,17 @@ def test_inversion_keeps_an_image_at_its_own_level_and_moves_it_at_others(traine
     milder, same, worse = sampler.edit(pixels, 1, np.array([0, 1, 2])).astype(float)
     assert np.corrcoef(same.ravel(), pixels.ravel())[0, 1] > 0.9
     assert milder.mean() + 30 < same.mean() < worse.mean() - 30
+
+
+def test_a_fine_tuned_checkpoint_saves_as_a_stable_diffusion_pipeline(tiny_weights, tmp_path):
+    from diffusers import StableDiffusionPipeline
+    from safetensors.torch import load_file
+
+    from trainables.diffusion.layout import save_pretrained
+
+    tiny.diffusion(checkpoint=tiny_weights / "sd").save(tmp_path / "trained")
+    save_pretrained(tmp_path / "trained", tmp_path / "pipeline")
+    tokens = load_file(tmp_path / "pipeline/embeddings.safetensors")
+    given = {"prompt_embeds": tokens["grades"][None, 2:], "negative_prompt_embeds": tokens["null"][None, None]}
+    pipeline = StableDiffusionPipeline.from_pretrained(tmp_path / "pipeline", text_encoder=None, tokenizer=None)
+    assert pipeline(**given, height=16, width=16, num_inference_steps=2).images[0].size == (16, 16)

@@ -92,7 +92,7 @@ def test_limucs_three_archives_count_each_image_once_and_give_its_test_set(tmp_p
     assert content(tmp_path) == content(by_patient)
     rows = read_cohort(Data(path=str(tmp_path))).rows
     assert len(rows) == len(written)
-    assert {row.patient for row in rows if row.test} == {"0", "1", "2"}
+    assert {row.patient for row in rows if row.side == "test"} == {"0", "1", "2"}
 
 
 def test_an_image_under_two_grades_is_left_out_and_listed(written, tmp_path):

@@ -13,7 +13,10 @@ from study.data.folds import divide
 
 
 def cohort_of(pairs, tested=()):
-    rows = [Row(f"{index:08}", None, str(who), grade, who in tested) for index, (who, grade) in enumerate(pairs)]
+    rows = [
+        Row(f"{index:08}", None, str(who), grade, "test" if who in tested else None)
+        for index, (who, grade) in enumerate(pairs)
+    ]
     return Cohort(rows, [str(grade) for grade in range(1 + max(grade for _, grade in pairs))], None)
 
 
@@ -71,7 +74,7 @@ def test_the_datas_own_test_set_is_used_unless_a_patient_straddles_it():
     cohort = cohort_of(random_pairs(0), tested=range(30))
     assert divide(cohort, Splits()).patients("test") == sorted(map(str, range(30)))
     assert len(divide(cohort, Splits(test=0.1)).patients("test")) < 15
-    straddling = replace(cohort, rows=[*cohort.rows, Row("x", None, "7", 0, False)])
+    straddling = replace(cohort, rows=[*cohort.rows, Row("x", None, "7", 0)])
     with pytest.raises(InputError, match=r"(?s)both in the data's test set and outside it.*7"):
         divide(straddling, Splits())
 

@@ -1,0 +1,1 @@
+"""The baselines: the same networks, trained and sampled with the libraries' ordinary calls, in fp32."""
