@@ -17,6 +17,8 @@ def paired_gains(
     baseline: Sequence[Predictions],
     confidence: float = 0.95,
     comparisons: int = 1,
+    chosen_from: int = 1,
+    chosen_by_fold: bool = False,
     draws: int = 2000,
     seed: int = 0,
 ) -> dict[str, Gain]:
@@ -26,6 +28,10 @@ def paired_gains(
     that of the mean of the folds' differences, which is where the luck of training shows. Student's t, with
     Satterthwaite's degrees of freedom, makes it an interval, and Bonferroni widens that for several `comparisons`.
     One fold cannot show the luck of training, and gets no interval.
+
+    The best of several candidates on validation was also lucky in training, and keeps that luck on the test patients.
+    It is at most the expected maximum of `chosen_from` normal draws, times the deviation of one side's mean over folds
+    or, if each fold chose for itself, of one fold. Its square joins the training's variance.
     """
     for side in (own, baseline):
         require_every_fold(side)
@@ -46,11 +52,13 @@ def paired_gains(
         differences(random.multinomial(len(patients), shares, DRAWS_AT_ONCE)) for _ in range(0, draws, DRAWS_AT_ONCE)
     ]
     gains, level = {}, 1 - (1 - confidence) / comparisons
+    luckiest = stats.norm.ppf((chosen_from - 0.375) / (chosen_from + 0.25))  # Blom's approximation
+    widening = 1 + luckiest**2 * (folds if chosen_by_fold else 1) / 2
     for name, observed in differences(np.ones((1, len(patients)))).items():
         gain = Gain(mean=float(observed.mean()), low=None, high=None, folds=observed[:, 0].tolist(), confidence=level)
         if folds > 1:
             means = np.concatenate([batch[name].mean(0) for batch in resampled])
-            of_patients, of_training = np.var(means[np.isfinite(means)], ddof=1), observed.var(ddof=1) / folds
+            of_patients, of_training = np.var(means[np.isfinite(means)], ddof=1), widening * observed.var(ddof=1) / folds
             spread = of_training**2 / (folds - 1) + of_patients**2 / max(1, len(patients) - 1)
             freedom = (of_patients + of_training) ** 2 / spread if spread else 1
             half = float(stats.t.ppf((1 + level) / 2, freedom) * np.sqrt(of_patients + of_training))

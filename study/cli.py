@@ -37,7 +37,8 @@ def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None
 
 def _working() -> AbstractContextManager[Any]:
     """Keeps libraries off standard output, and lets a scheduler's stop end the work as tidily as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGINT):  # a shell starts background commands deaf to the second
+        signal.signal(stop, signal.default_int_handler)
     return redirect_stdout(sys.stderr)
 
 

@@ -67,12 +67,14 @@ def conclude(
     stages = {name: list(map(final_stages, own)) for name, own in folds.items()}
     engine.ask("conclusion", [list(itertools.chain(*own)) for own in itertools.chain(*stages.values())])()
     finalists = {name: _finalist(folds[name], stages[name], chosen[name], engine.store) for name in chosen}
-    compared = [own for name, own in finalists.items() if name != "baseline"]
     if settings.metric.family == "grading" and (census := revision.census()):
-        baseline = predictions(engine.store, census, finalists["baseline"].predictions)
-        comparisons = len(compared) - 1 + engine.folder.looks()  # every winner that was tested had its chance
-        for own in compared:
-            own.gains = paired_gains(predictions(engine.store, census, own.predictions), baseline, 0.95, comparisons)
+        found = {name: predictions(engine.store, census, own.predictions) for name, own in finalists.items()}
+        baseline, rotates = found.pop("baseline"), settings.splits.test == "rotate"
+        comparisons = len(found) - 1 + engine.folder.looks()  # every winner that was tested had its chance
+        for name, own in found.items():
+            first = chosen[name][0]
+            rivals = sum((other.role, other.arm) == (first.role, first.arm) for other in configurations)
+            finalists[name].gains = paired_gains(own, baseline, 0.95, comparisons, rivals, rotates)
     for name in stages:
         _draw(stages[name][0], name, engine.store, revision)
     arms = {name: finalists[f"arm {name}"] for name in settings.arms if f"arm {name}" in finalists}

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -81,8 +82,12 @@ def create(file: Location, content: bytes) -> bool:
                 opened.write(content)
         else:
             file.fs.pipe_file(file.path, content, mode="create")
-    except FileExistsError:
-        return False
+    except OSError as error:
+        # s3fs knows only AWS's wording of a lost race, so ask the status itself.
+        status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(error, FileExistsError) or status in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT):
+            return False
+        raise
     return True
 
 

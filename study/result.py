@@ -100,7 +100,9 @@ class Result:
                 f"The studies {self.name!r} and {other.name!r} do not have the same images in the same folds, so their "
                 "scores cannot be paired. Run one again under a new name, with the other's data and splits."
             )
-        return paired_gains(self.best().predictions(), other.best().predictions())
+        rivals = max(sum(own.role == "search" for own in side.configurations) for side in (self, other))
+        sides, rotates = (self.best().predictions(), other.best().predictions()), self.settings.splits.test == "rotate"
+        return paired_gains(*sides, chosen_from=rivals, chosen_by_fold=rotates)
 
     def report(self, folder: str | Path, against: "Result | None" = None, derived_pictures: bool = False) -> Path:
         """Write `index.html`, with its tables and figures as files beside it. Returns the page."""

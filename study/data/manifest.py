@@ -61,7 +61,8 @@ def _find_table(file: Path, roles: dict[str, str], needed: Sequence[str]) -> tup
                     break
     if not found:
         names = [heading for heading, role in roles.items() if role in (*needed, "patient")]
-        widest = ", ".join(max(tops, key=len, default=[])[:12])[:200]
+        most = max(map(len, tops), default=0)
+        widest = ", ".join(next((own for own in tops if 2 * len(own) > most), [])[:12])[:200]
         raise InputError(
             f"{file} has no header row with the columns {', '.join(names)}. Name them so, or map yours, as in "
             f"data.columns: {{path: File, patient: ID, grade: Score}}. Its first full row is: {widest}"

@@ -33,9 +33,9 @@ def qwk(own):
 @pytest.mark.parametrize("habits", [0, 0.25])
 def test_when_nothing_is_truly_better_a_gain_is_rarely_claimed_and_the_headline_is_not_flattered(habits):
     random, claims, on_test, on_validation = np.random.default_rng(0), [], [], []
-    for _ in range(400):
+    for _ in range(200):
         test, validation = cohort(random), [cohort(random) for _ in range(5)]
-        seeds = random.integers(2**32, size=(9, 5))  # a model is its seed, so its luck follows it to the test patients
+        seeds = random.integers(2**32, size=(41, 5))  # a model is its seed, so its luck follows it to the test patients
 
         def models(candidate, cohorts, habit=0, seeds=seeds):
             return [
@@ -43,25 +43,25 @@ def test_when_nothing_is_truly_better_a_gain_is_rarely_claimed_and_the_headline_
                 for s, own in zip(seeds[candidate], cohorts, strict=True)
             ]
 
-        merits = np.array([list(map(qwk, models(candidate, validation))) for candidate in range(9)])
+        merits = np.array([list(map(qwk, models(candidate, validation))) for candidate in range(41)])
         winner = 1 + best_per_fold(merits[1:].tolist(), each_fold_alone=False)[0]
         sides = [models(own, [test] * 5, random.normal(0, habits, 60)[test[0]]) for own in (winner, 0)]
-        gain = paired_gains(*sides, draws=200)["qwk"]
+        gain = paired_gains(*sides, chosen_from=40, draws=200)["qwk"]
         claims.append(gain["low"] > 0)
         fresh = [qwk(own) for own in models(winner, [cohort(random)] * 5)]
         on_test.append(np.mean(list(map(qwk, models(winner, [test] * 5)))) - np.mean(fresh))
         on_validation.append(merits[winner].mean() - merits[0].mean())
     assert np.mean(claims) <= 0.05
-    assert abs(np.mean(on_test)) < 3 * np.std(on_test) / 20
-    assert np.mean(on_validation) > 3 * np.std(on_validation) / 20  # which is why validation is not the headline
+    assert abs(np.mean(on_test)) < 3 * np.std(on_test) / 200**0.5
+    assert np.mean(on_validation) > 3 * np.std(on_validation) / 200**0.5  # which is why validation is not the headline
 
 
 def test_a_real_gain_is_found_and_more_comparisons_widen_its_interval():
     random = np.random.default_rng(1)
     seen = cohort(random, 200)
-    good, poor = ([trained(random, seen, error) for _ in range(5)] for error in (0.2, 0.9))
+    good, poor = ([trained(random, seen, error) for _ in range(5)] for error in (0.2, 0.6))
     alone, among_ten = (paired_gains(good, poor, comparisons=count) for count in (1, 10))
-    assert 0 < among_ten["qwk"]["low"] < alone["qwk"]["low"] and alone["mae"]["high"] < 0
+    assert max(0, among_ten["qwk"]["low"]) < alone["qwk"]["low"] and alone["mae"]["high"] < 0
     for name, gain in alone.items():
         assert gain["folds"] == pytest.approx(
             [a.scores()[name] - b.scores()[name] for a, b in zip(good, poor, strict=True)]

@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import kubernetes_validate
-from ray.autoscaler._private.util import validate_config
+from ray.autoscaler._private.util import prepare_config, validate_config
 from ruamel.yaml import YAML
 
 from tests.processes import ROOT, program
@@ -31,7 +31,7 @@ def test_kuberay_has_valid_pods_a_token_and_no_outside_port():
 
 def test_the_vm_launchers_file_fits_rays_schema_and_has_no_public_address():
     (config,) = documents("vms.yaml")
-    validate_config(config)
+    validate_config(prepare_config(config))
     assert config["provider"]["use_internal_ips"]
     assert all(own["node_config"]["SecurityGroupIds"] for own in config["available_node_types"].values())
     starts = [own for key in ("head", "worker") for own in config[f"{key}_start_ray_commands"] if "ray start" in own]
