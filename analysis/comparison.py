@@ -58,7 +58,10 @@ def paired_gains(
         gain = Gain(mean=float(observed.mean()), low=None, high=None, folds=observed[:, 0].tolist(), confidence=level)
         if folds > 1:
             means = np.concatenate([batch[name].mean(0) for batch in resampled])
-            of_patients, of_training = np.var(means[np.isfinite(means)], ddof=1), widening * observed.var(ddof=1) / folds
+            of_patients, of_training = (
+                np.var(means[np.isfinite(means)], ddof=1),
+                widening * observed.var(ddof=1) / folds,
+            )
             spread = of_training**2 / (folds - 1) + of_patients**2 / max(1, len(patients) - 1)
             freedom = (of_patients + of_training) ** 2 / spread if spread else 1
             half = float(stats.t.ppf((1 + level) / 2, freedom) * np.sqrt(of_patients + of_training))

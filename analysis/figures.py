@@ -119,7 +119,7 @@ def _setting_axis(axes: Any, values: Sequence[Any], is_logarithmic: bool) -> lis
     if is_logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
-    if len(set(values)) <= 7:
+    elif len(set(values)) <= 7:
         axes.set_xticks(sorted(set(values)), [f"{own:.3g}" for own in sorted(set(values))])
     return list(values)
 

@@ -59,8 +59,7 @@ def make_case(row: str, size: str, folder: Path) -> Case:
         if is_small:  # the baseline has a VAE, so the small model has one too
             changes = {"diffusion.vae": str(folder / "sd/vae"), "data.image_size": 64}
     if not is_small and not has_gpu:
-        changes |= {"diffusion.batch_size": 4, "sampling.batch_size": 2}
-        changes |= {"data.image_size": 64, "csgan.batch_size": 4} if row == "csgan_train" else {}
+        changes |= {"diffusion.batch_size": 4, "sampling.batch_size": 2, "csgan.batch_size": 1}
     settings = load_settings("demo" if is_small else "joint", {"data.path": "phantom", "search.space": {}} | changes)
     images = folder / str(settings.data.image_size)
     if not images.exists():

@@ -29,6 +29,8 @@ class StockCsgan:
                 "D": Critic(settings, size, 3, GRADES, 1),
             }
         ).to(device)
+        for block in self.nets.modules():
+            block.may_fuse = False
         self.averages = {name: copy.deepcopy(self.nets[name]) for name in "GFE"}
         rates = dict.fromkeys("GED", settings.learning_rate) | {"F": settings.mapping_learning_rate}
         self.adams = {

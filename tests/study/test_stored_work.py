@@ -63,7 +63,7 @@ def test_a_workspace_of_release_0_1_opens_whole_and_goes_on_without_training(rel
     assert best.generator(1).sequences(1, 1).images.shape == (1, 4, 16, 16, 3)
     frames(1, seed=5)[0].render(32).save(tmp_path / "image.png")
     assert len(study.predict("smoke", tmp_path / "image.png", released).table) == 1
-    assert "`study run` adds them" in result.report(tmp_path / "report").read_text()
+    assert "study run</code> adds them" in result.report(tmp_path / "report").read_text()
     with pytest.raises(study.InputError, match="Run it once more"):
         study.gc(released)
 

@@ -83,3 +83,25 @@ def test_adaptive_augmentation_rises_while_d_is_too_sure_and_falls_otherwise():
     assert (ada(images, 4, np.random.default_rng(0)) - images).abs().mean() > 0.3
     ada.adapt(torch.tensor([1.0, 1, 1, -1]))
     assert ada.probability.item() == pytest.approx(0.95)
+
+
+def test_fused_resampling_is_the_same_function_with_the_same_gradients():
+    from trainables.csgan.networks import DownBlock, UpBlock
+
+    torch.manual_seed(0)
+    x, style = (
+        torch.randn(2, 64, 16, 16).contiguous(memory_format=torch.channels_last).requires_grad_(),
+        torch.randn(2, 3),
+    )
+    for block, given in [
+        (DownBlock(64, 8, True, True), [x]),
+        (DownBlock(64, 8, True, False), [x]),
+        (UpBlock(64, 8, True, 3), [x, style]),
+    ]:
+        found = []
+        for block.may_fuse in (True, False):
+            output = tiny.CPU.place(block)(*given)
+            loss = output.square().mean() + r1_penalty(output, x) / 1000
+            found.append([output, *torch.autograd.grad(loss, [x, *block.parameters()])])
+        assert not torch.equal(found[0][0], found[1][0])
+        torch.testing.assert_close(found[0], found[1], atol=1e-4, rtol=1e-3)

@@ -1,7 +1,9 @@
 """The csGAN's four networks: mapping F, generator G, and the critics E (styles) and D (real or fake)."""
 
 import math
+from functools import partial, reduce
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -33,7 +35,22 @@ def _shortcut(before: int, after: int) -> nn.Module:
     return nn.Identity() if before == after else nn.Conv2d(before, after, 1, bias=False)
 
 
-class DownBlock(nn.Module):
+class Resampling(nn.Module):
+    """A block whose 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
+
+    The two together are one 4x4 convolution of stride 2: the same function, at 4/9 of the work. Making that kernel
+    at every pass pays only for wide layers on large images.
+    """
+
+    may_fuse = True
+
+    def fused_kernel(self, convolution: Any, x: Tensor) -> Tensor | None:
+        if self.may_fuse and x.shape[1] >= 64 and x.shape[2] >= 16:
+            return F.avg_pool2d(convolution.weight, 2, stride=1, padding=1)
+        return None
+
+
+class DownBlock(Resampling):
     """A pre-activation residual block that may halve the image."""
 
     def __init__(self, before: int, after: int, halve: bool, normalise: bool) -> None:
@@ -47,9 +64,14 @@ class DownBlock(nn.Module):
         self.branch = nn.Sequential(*layer(before), *pool, *layer(after))
         # Pooling commutes with a 1x1 convolution, and pooling first costs a quarter.
         self.shortcut = nn.Sequential(*pool, _shortcut(before, after))
+        self.pooled = len(self.branch) // 2 - 1 if halve else None
+        """The place of the convolution that is pooled."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.branch(x) + self.shortcut(x)) * math.sqrt(0.5)
+        at, layers = self.pooled, list[Any](self.branch)
+        if at is not None and (kernel := self.fused_kernel(layers[at], x)) is not None:
+            layers[at : at + 2] = [partial(F.conv2d, weight=kernel, bias=layers[at].bias, stride=2, padding=1)]
+        return (reduce(lambda own, layer: layer(own), layers, x) + self.shortcut(x)) * math.sqrt(0.5)
 
 
 class StyledLayer(nn.Module):
@@ -65,7 +87,7 @@ class StyledLayer(nn.Module):
         return F.leaky_relu(self.norm(x) * (1 + gain) + shift, SLOPE)
 
 
-class UpBlock(nn.Module):
+class UpBlock(Resampling):
     """A styled residual block that may double the image."""
 
     def __init__(self, before: int, after: int, double: bool, style_size: int) -> None:
@@ -76,7 +98,11 @@ class UpBlock(nn.Module):
         self.shortcut = _shortcut(before, after)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        branch = self.conv_in(self.grow(self.style_in(x, style)))
+        branch = self.style_in(x, style)
+        if isinstance(self.grow, nn.Upsample) and (kernel := self.fused_kernel(self.conv_in, x)) is not None:
+            branch = F.conv_transpose2d(branch, 4 * kernel.flip(2, 3).transpose(0, 1), self.conv_in.bias, 2, 1)
+        else:
+            branch = self.conv_in(self.grow(branch))
         branch = self.conv_out(self.style_out(branch, style))
         return (branch + self.grow(self.shortcut(x))) * math.sqrt(0.5)
 
