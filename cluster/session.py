@@ -70,7 +70,7 @@ def _start_private(stack: ExitStack) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
     private = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
     # Some of Ray's processes would reach each other through the user's proxy.
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     private["no_proxy"] = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
     stack.enter_context(environment(private | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
     # Ray remembers a token for the life of the process, and this one is for this Ray alone.

@@ -20,7 +20,7 @@ from study.stages.job import Job
 from study.store import Damaged, Store
 
 ATTEMPTS = 3
-"""In a row, with no checkpoint's worth of progress between them."""
+"""In a row, without getting further than before."""
 PAUSE_SECONDS = 2
 
 
@@ -39,9 +39,13 @@ class News:
     notes: list[str] = field(default_factory=list)
 
 
-@ray.remote(max_retries=0)
-def compute(job: Job) -> None:
+def _run(job: Job) -> None:
     job.run()
+
+
+compute = ray.remote(max_retries=0)(_run)
+# A process that has used CUDA keeps its card and its memory, whichever card Ray gives its next task.
+compute_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run)
 
 
 @ray.remote(num_cpus=0, max_calls=1, max_retries=0)
@@ -154,7 +158,8 @@ class Broker:
         job = replace(job, gpu_share=own.gpus, on_progress=lambda share, curve: me.progress.remote(place, share, curve))
         # One CPU worker runs the same loop in a warm process, and spares Ray Train's start-up.
         if stage.kind not in GENERATORS or (own.workers == 1 and not own.gpus):
-            return await _finish(compute.options(name=stage.kind, num_cpus=own.cpus, num_gpus=own.gpus).remote(job))
+            task: Any = compute_on_gpu if own.gpus else compute
+            return await _finish(task.options(name=stage.kind, num_cpus=own.cpus, num_gpus=own.gpus).remote(job))
         # Ray queues a task for nothing, but a Train run that waits for its workers holds two processes. So only one
         # waits, which is also what tells an autoscaler that more nodes are wanted.
         while sum(other.load(self.nodes) for other in self.trainings.values()) > 1 + 1e-9:

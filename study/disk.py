@@ -11,17 +11,16 @@ from study.stage import Stage
 RECORDS = 20_000
 STABLE_DIFFUSION = {"unet": 3_440_000_000, "vae": 335_000_000, "text": 490_000_000}
 FEATURES = 2048
+MODELS: dict[str, Any] = {"csgan": Csgan, "diffusion": Diffusion, "regressor": Regressor}
 
 
 def disk_bytes(stages: Iterable[Stage], graph: Graph) -> int:
     shape, grade_count = graph.cohort.preprocessing, len(graph.cohort.grades)
 
     def images(stage: Stage) -> int:
-        return (
-            len(graph.packed[stage.key][1])
-            if stage.kind == "pack"
-            else stage.reads["count"] * len(stage.reads["levels"])
-        )
+        if stage.kind == "pack":
+            return len(graph.packed[stage.key][1])
+        return stage.reads["count"] * len(stage.reads["levels"])
 
     def one(stage: Stage) -> int:
         if stage.kind in ("pack", "sequences"):
@@ -36,9 +35,6 @@ def disk_bytes(stages: Iterable[Stage], graph: Graph) -> int:
         return kept
 
     return sum(one(stage) + RECORDS for stage in stages)
-
-
-MODELS: dict[str, Any] = {"csgan": Csgan, "diffusion": Diffusion, "regressor": Regressor}
 
 
 def _shaping(stage: Stage) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from analysis.pictures import save_synthetic
 from search_spaces.settings import Settings
 from search_spaces.space import without_folders
 from study.best import Best
-from study.files import download
+from study.files import download, replacing
 from study.lineage import Lineage
 from study.mlflow_runs import ALIAS, Runs, registered_name
 from study.records import Configuration, Curve, Running, StudyRecord
@@ -20,13 +20,14 @@ from study.stage import digest
 from study.store import Damaged, Store
 
 STATUSES = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
-NOTE = "mlflow.note.content"
+NOTE, IDENTITY = "mlflow.note.content", "study.identity"
 
 
 class Content:
     def __init__(self, runs: Runs, settings: Settings, record: StudyRecord, store: Store) -> None:
         self.runs, self.settings, self.record, self.store = runs, settings, record, store
         self.top, self.ended = str(record.revision), set[int]()
+        self.sheets = tempfile.TemporaryDirectory(prefix="ordinal-study-")
 
     def progress(self, configurations: Sequence[Configuration], running: Mapping[str, Running]) -> None:
         self._study("RUNNING")
@@ -72,25 +73,27 @@ class Content:
         ending = {"pruned": f" (pruned after {len(own.scores)} of {folds} folds)", "failed": " (failed)"}
         name = f"#{own.number} {own.arm or own.role}{ending.get(own.state, '')}"
         tags = {"study.level": "configuration", "study.role": own.role, "study.state": own.state}
-        if place not in runs.ids or own.state == "running":
+        if runs.tags.get(place, {}).get(IDENTITY, own.identity) != own.identity:
+            runs.delete(place)  # of one that was proposed under this number, but stopped before it was recorded
+        runs.ensure(place, name, tags | {IDENTITY: own.identity})
+        if own.state == "running":
             runs.write(place, name, "RUNNING", tags, params)
         live = {place}
         for fold in range(folds):
             at, targets = f"{place}/{fold}", own.targets[fold] if own.targets else []
+            title, level, index = f"#{own.number} fold {fold}", {"study.level": "fold"}, {"fold": fold}
             regressor = next((stage for stage in targets if stage.startswith("regressor/")), "")
-            about = f"#{own.number} fold {fold}", {"study.level": "fold"}, {"fold": fold}
-            if fold in own.scores and (at in runs.running or "study.scored" not in runs.tags.get(at, {})):
+            if fold in own.scores and not runs.is_final(at):
                 # Under names of their own, so that sorting by a metric never sets one fold above whole configurations.
                 metrics = {f"fold_{name}": value for name, value in own.scores[fold].items()}
-                scored = about[1] | {"study.scored": "true"}
-                runs.write(at, about[0], "FINISHED", scored, about[2], metrics, self._curve(regressor))
+                runs.write(at, title, "FINISHED", level, index, metrics, self._curve(regressor))
             elif fold not in own.scores and own.state == "running":
                 if regressor in running and running[regressor].curve:
-                    runs.write(at, about[0], "RUNNING", about[1], about[2], {}, running[regressor].curve)
+                    runs.write(at, title, "RUNNING", level, index, {}, running[regressor].curve)
                 live.add(at)
         if own.state == "running":
             return live
-        if place in runs.running or runs.tags[place].get("study.state") != own.state:
+        if not runs.is_final(place) or runs.tags[place].get("study.state") != own.state:
             with suppress(Damaged):  # the scores stand without them
                 tags |= self._links_and_picture(place, own)
             runs.write(place, name, STATUSES[own.state], tags, params, _flat(own.summary()))
@@ -101,15 +104,17 @@ class Content:
         for fold in sorted(own.scores) if own.targets else ():
             for training in lineage.trainings(own.targets[fold]):
                 at, kind = self._training_place(training), training.partition("/")[0]
-                if at not in self.runs.ids or self.runs.tags[at].get("study.stored") is None:
+                if not self.runs.is_final(at):
                     self._training(training, "FINISHED", self._curve(training))
                 links.append(f"[{kind}, fold {fold}]({self.runs.link(at)})")
                 tags[f"study.{kind}_fold_{fold}"] = self.runs.ids[at]
         sequences = lineage.sequences(own.targets[min(own.scores)]) if own.scores and own.targets else []
         if sequences and self._may_show(source_of(self.store, sequences[0])):
-            with tempfile.TemporaryDirectory() as folder:
-                save_synthetic(sequence_sheet(self.store, sequences), file := Path(folder, "sequences.png"))
-                self.runs.client.log_artifact(self.runs.ids[place], str(file))
+            file = Path(self.sheets.name, digest(sequences), "sequences.png")
+            if not file.exists():  # configurations that differ only in their regressor share it
+                with replacing(file) as partial:
+                    save_synthetic(sequence_sheet(self.store, sequences), partial)
+            self.runs.client.log_artifact(self.runs.ids[place], str(file))
         return tags | ({NOTE: f"Trainings that it shares: {' · '.join(links)}"} if links else {})
 
     def _training_place(self, stage: str) -> str:
@@ -118,7 +123,6 @@ class Content:
     def _training(self, stage: str, status: str, curve: Curve) -> str:
         self.runs.write(f"{self.top}/trainings", "shared trainings", "FINISHED", {"study.level": "trainings"})
         (kind, _, key), tags = stage.partition("/"), {"study.level": "training", "study.stage": stage}
-        tags |= {"study.stored": "true"} if status == "FINISHED" else {}
         self.runs.write(self._training_place(stage), f"{kind} {key[:8]}", status, tags, {"kind": kind}, {}, curve)
         return self._training_place(stage)
 

@@ -12,7 +12,7 @@ from study.records import Curve
 from study.stage import digest
 
 STUDY, PLACE, CONTENT, STEP = "study.id", "study.place", "study.content", "study.curve_step"
-ALIAS = "best"
+NAME, ALIAS = "mlflow.runName", "best"
 
 
 class Runs:
@@ -44,6 +44,13 @@ class Runs:
             if not (token := page.token):
                 return runs
 
+    def ensure(self, place: str, name: str, tags: Mapping[str, str] = {}) -> None:
+        if place not in self.ids:
+            parent = {"mlflow.parentRunId": self.ids[place.rpartition("/")[0]]} if "/" in place else {}
+            own = {STUDY: self.study_id, PLACE: place, NAME: name, **parent, **tags}
+            self.ids[place], self.tags[place] = self.client.create_run(self.experiment, tags=own).info.run_id, own
+            self.running.add(place)
+
     def write(
         self,
         place: str,
@@ -55,14 +62,10 @@ class Runs:
         curve: Curve = [],  # noqa: B006
     ) -> None:
         """Make the run at this place say this, unless it already does. Of a `curve`, the new points are added."""
-        if place not in self.ids:
-            parent = {"mlflow.parentRunId": self.ids[place.rpartition("/")[0]]} if "/" in place else {}
-            self.tags[place] = {STUDY: self.study_id, PLACE: place} | parent
-            self.ids[place] = self.client.create_run(self.experiment, tags=self.tags[place], run_name=name).info.run_id
-            self.running.add(place)
+        self.ensure(place, name, tags)
         run, now, logged = self.ids[place], int(time.time() * 1000), int(self.tags[place].get(STEP, 0))
         points = [point for point in curve if point["step"] > logged]
-        tags = {**tags, "mlflow.runName": name, CONTENT: digest([name, status, tags, params, metrics])}
+        tags = {**tags, NAME: name, CONTENT: f"{digest([name, tags, params, metrics])} {status}"}
         if points or self.tags[place].get(CONTENT) != tags[CONTENT]:
             self._set_status(place, status)
             tags |= {STEP: str(points[-1]["step"])} if points else {}
@@ -72,9 +75,13 @@ class Runs:
                 run,
                 [self.entities.Metric(key, value, now, step) for key, value, step in values],
                 [self.entities.Param(key, str(value)) for key, value in params.items()],
-                [self.entities.RunTag(key, value) for key, value in tags.items()],
+                [self.entities.RunTag(key, value) for key, value in tags.items() - self.tags[place].items()],
             )
             self.tags[place] |= tags
+
+    def is_final(self, place: str) -> bool:
+        """Whether the run has been written whole with its ending, and not merely stopped."""
+        return self.tags.get(place, {}).get(CONTENT, "").endswith(("FINISHED", "FAILED", "KILLED"))
 
     def tag(self, place: str, name: str, value: str | None) -> None:
         if self.tags[place].get(name) != value:
@@ -104,6 +111,12 @@ class Runs:
         """End a run whose work has stopped, also if a driver that died left it running."""
         self.tag(place, CONTENT, "stopped")
         self._set_status(place, "KILLED")
+
+    def delete(self, place: str) -> None:
+        for own in [own for own in self.ids if f"{own}/".startswith(f"{place}/")]:
+            self.client.delete_run(self.ids.pop(own))
+            self.running.discard(own)
+            del self.tags[own]
 
     def add_model(self, place: str, name: str, folder: Path, registered: str) -> str:
         """Store a saved model as an output of a run, and as the registered model's `best` version. Returns its URI."""

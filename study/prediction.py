@@ -109,7 +109,7 @@ def _listed(path: Path, entry: Entry, score: bool, notes: list[str]) -> list[tup
         return [(image, None) for image in images]
     if path.suffix.lower() in SUFFIXES:
         return [(Listed(path, "", None, None, str(path)), None)]
-    images = list_manifest(path, entry.result.settings.data.columns, needed=("path",))
+    images = list_manifest(path, entry.result.settings.data.columns, is_cohort=False)
     for image in images if score else ():
         if image.label and rank_among(image.label, grades) is None:
             raise InputError(f"{image.origin}: {image.label!r} is none of the study's grades {grades}. Correct it.")

@@ -62,22 +62,20 @@ def print_check(found: Mapping[str, Any]) -> None:
         )
     if found["sheet"]:
         _say(f"Look at {found['sheet']} for a wrong crop or burnt-in text. It shows real images.")
-    if probe := found.get("probe"):
-        rows = [
-            [
-                name,
-                str(own["count"]),
-                own["device"],
-                own["precision"] or "-",
-                size(own["peak_bytes"]) if own["peak_bytes"] else "-",
-            ]
-            + [_number(float(own[hours])) for hours in ("gpu_hours", "cpu_hours")]
-            for name, own in probe["stages"].items()
-        ]
-        _table("Probe", ["stage", "count", "device", "precision", "peak memory", "GPU hours", "core hours"], rows)
-        _say(f"Projected if none is pruned: {probe['gpu_hours']:.3g} GPU hours, {probe['cpu_hours']:.3g} core hours.")
+    if "probe" in found:
+        _print_probe(found["probe"])
     if found["missing_weights"]:
         _say(f"To be downloaded by `study run` or `study fetch`: {', '.join(found['missing_weights'])}.")
+
+
+def _print_probe(probe: Mapping[str, Any]) -> None:
+    rows = []
+    for name, own in probe["stages"].items():
+        peak = size(own["peak_bytes"]) if own["peak_bytes"] else "-"
+        hours = [f"{own[unit]:.3g}" for unit in ("gpu_hours", "cpu_hours")]
+        rows.append([name, str(own["count"]), own["device"], own["precision"] or "-", peak, *hours])
+    _table("Probe", ["stage", "count", "device", "precision", "peak memory", "GPU hours", "core hours"], rows)
+    _say(f"Projected if none is pruned: {probe['gpu_hours']:.3g} GPU hours, {probe['cpu_hours']:.3g} core hours.")
 
 
 def print_status(status: Mapping[str, Any]) -> None:

@@ -21,7 +21,7 @@ from study.stage import Stage
 from study.store import Store
 
 BASELINE = {"augmentation.source": "none"}
-ATTEMPTS = 8
+ATTEMPTS, LAST_ATTEMPTS = 8, 100
 RANDOM_FIRST = 8
 REMEMBERED = 32
 """TPE sees this many of the best configurations and as many of the latest, so that its cost stops growing."""
@@ -148,8 +148,14 @@ class Search:
             # Machines are idle, or the generators at hand have no new configuration left.
             if investments.is_affordable() or not self._is_held_back:
                 yield from dear()
-        if is_finite(search.space) and not self._is_held_back:  # a sampler's repeats must not end the search early
+        if self._is_held_back:
+            return
+        # A sampler's repeats must not end the search early.
+        if is_finite(search.space):
             yield from grid(search.space) if self.adapts else iter(lambda: next(self._grid, None), None)
+        else:
+            anywhere = self.optuna.for_proposing(optuna.samplers.RandomSampler(len(self.configurations)), [])
+            yield from (self.optuna.ask(anywhere) for _ in range(LAST_ATTEMPTS))
 
     @property
     def _learns(self) -> bool:

@@ -19,7 +19,11 @@ from study.result import Result
 from study.workspace import Workspace
 
 # The client would otherwise try a dead server for minutes, and could make a run twice when an answer is lost.
-DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # for every run, with any password that is in it
+}
 FOLLOW_SECONDS, ON_NETWORK_SECONDS = 3, 60
 LAST_PAUSES = (2, 5)
 

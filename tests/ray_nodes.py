@@ -38,7 +38,7 @@ class Nodes:
         return requests.get(f"{self.url}/api/{path}", headers=headers, timeout=60).json()
 
     def listed(self, what):
-        return self.get(f"v0/{what}?detail=1&limit=1000")["data"]["result"]["result"]
+        return self.get(f"v0/{what}?detail=1&limit=10000")["data"]["result"]["result"]
 
     def ended(self, job):
         found = until(lambda: (own := self.get(f"jobs/{job}"))["status"] not in ("PENDING", "RUNNING") and own, 600)

@@ -36,7 +36,13 @@ def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
 def rank_among(label: str, names: Sequence[str]) -> int | None:
     """The label's place among known grades: by its words or else, where the grades are plain numbers, its number."""
     known, found = [plain(name.strip()) for name in names], _one_number(label)
-    spellings = [plain(label.strip()), *([str(int(found[1]))] if found else [])]
+    # Neither "visit 2" nor "2b" is surely grade 2.
+    is_number = (
+        found
+        and (GRADE_WORD.fullmatch(label) or found.start(1) == 0)
+        and not found.string[found.end(1) :][:1].isalpha()
+    )
+    spellings = [plain(label.strip()), *([str(int(found[1]))] if found and is_number else [])]
     return next((known.index(own) for own in spellings if own in known), None)
 
 

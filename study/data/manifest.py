@@ -14,13 +14,18 @@ from study.data.tables import WORKBOOKS, Rows, readings
 HEADER_WITHIN = 50
 
 
-def list_manifest(file: Path, columns: Columns, needed: Sequence[str] = ("path", "grade")) -> list[Listed]:
-    """Paths are relative to the manifest. Every cell is text, so an id keeps its leading zeros."""
+def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[Listed]:
+    """Paths are relative to the manifest. Every cell is text, so an id keeps its leading zeros.
+
+    One that is not a study's cohort needs only paths, and may have the usual headings in place of the mapped ones.
+    """
+    needed = ("path", "grade") if is_cohort else ("path",)
     roles = {_heading(heading): role for role, heading in columns.model_dump().items()}
+    roles = roles if is_cohort else {role: role for role in roles.values()} | roles
     header, rows = _find_table(file, roles, needed)
-    places = {roles[heading]: index for index, heading in enumerate(header) if heading in roles}
-    filled = [role for role in ("path", "patient", "grade") if role in places and (role in needed or "grade" in needed)]
-    for role in columns.model_fields_set - set(places) if "grade" in needed else ():
+    places = {role: header.index(heading) for heading, role in roles.items() if heading in header}
+    filled = [role for role in ("path", "patient", "grade") if role in places and (is_cohort or role == "path")]
+    for role in columns.model_fields_set - set(places) if is_cohort else ():
         if getattr(columns, role) != role:
             raise InputError(f"data.columns.{role}: {file} has no column {getattr(columns, role)!r}. Correct either.")
     finder, images, faults = _Finder(file.parent), [], []
@@ -103,8 +108,8 @@ class _Finder:
             if place is None or not place.is_dir():
                 return None
             if place not in self.listings:
-                self.listings[place] = named = {"..": place / ".."}  # type: ignore[assignment]
+                named = self.listings.setdefault(place, {})
                 for own in place.iterdir():
-                    named[plain(own.name)] = None if plain(own.name) in named else own  # type: ignore[assignment]
+                    named[plain(own.name)] = None if plain(own.name) in named else own
             place = place / part if (place / part).exists() else self.listings[place].get(plain(part))
         return place

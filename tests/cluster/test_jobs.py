@@ -79,7 +79,7 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         variables = json.dumps({"env_vars": s3_server | tracking})
         overrides = ONE | {"resources.workers": 2, "resources.checkpoint_seconds": 0.01}
         log = succeeds(nodes, submit(nodes, bucket, overrides, "--runtime-env-json", variables))
-        assert "MLflow" not in log and "\x1b" not in log and "#1 search: qwk" in log
+        assert "MLflow" not in log and "View run" not in log and "\x1b" not in log and "#1 search: qwk" in log
         assert [len(own) for own in trainings_nodes(nodes)] == [2, 2]
         frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
         stranger = {name: own for name, own in os.environ.items() if not name.startswith("AWS")} | tracking
@@ -108,7 +108,11 @@ def test_a_request_that_can_never_fit_is_refused_with_need_against_supply(nodes,
 
 def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
     space = "{regressor.listnet_weight: [1, 2, 3, 4, 5, 6, 7, 8]}"
-    needs = {"resources.gpus": 1, "resources.workers": 2, "resources.stages": "{regressor: {gpus: 0}}"}
+    needs = {
+        "resources.gpus": 1,
+        "resources.workers": 2,
+        "resources.stages": "{regressor: {gpus: 0}, predictions: {gpus: 0}}",
+    }
     overrides = ONE | needs | {"search.space": space, "search.trials": 8, "diffusion.synthetic_ratio": 0}
     assert "only logical" in succeeds(nodes, submit(nodes, tmp_path, overrides))
     assert list(study.load("smoke", tmp_path).table()["state"]) == ["complete"] * 8
@@ -117,6 +121,12 @@ def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
         for kind in ("diffusion", "sequences", "regressor")
     }
     assert [(own.get("workers"), own["gpus"]) for own in facts.values()] == [(2, 1), (None, 1), (None, 0)]
+    on_gpus = [
+        own["worker_pid"]
+        for own in nodes.listed("tasks")
+        if own["required_resources"].get("GPU") and own["type"] == "NORMAL_TASK"
+    ]
+    assert len(set(on_gpus)) == len(on_gpus) > 1, "a process was used again after it had a GPU"
     assert until(nodes.is_idle)
 
 

@@ -65,7 +65,7 @@ def test_check_accepts_the_preset_at_full_size(preset, limuc, tmp_path):
     assert expected[preset].items() <= found["planned"].items()
 
 
-def test_ordinal_diffusion_yields_both_tables_of_its_paper(run, capsys):
+def test_ordinal_diffusion_yields_both_tables_of_its_paper(run, capsys, tmp_path):
     result = run("ordinal-diffusion")
     best = result.best()
     assert list(best.arms) == ["CLIP", "BOE", "AOE"]
@@ -85,6 +85,8 @@ def test_ordinal_diffusion_yields_both_tables_of_its_paper(run, capsys):
     )  # the one regressor is the judge
     print_best(best)
     assert "best 80% of sequences" in capsys.readouterr().out
+    drawn = {file.stem for file in result.report(tmp_path).parent.glob("figures/*.png")}
+    assert drawn >= {"levels", "quality", *(f"{kind}-{index}" for kind in ("sequences", "umap") for index in range(4))}
 
 
 def test_continuous_augmentation_yields_every_row_of_its_table(run, tmp_path):

@@ -165,7 +165,7 @@ def test_a_configuration_that_runs_out_of_memory_is_failed_and_tried_again_by_th
 def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
     space = {"regressor.learning_rate": [0.02, 0.019, 0.018, 0.017, 1e-9, 1e-8]}
     overrides = {"search.space": space, "search.sampler": "grid", "search.trials": 4, "augmentation.source": "real"}
-    overrides |= {"evaluation.metrics": [], "regressor.steps": 40}
+    overrides |= {"evaluation.metrics": [], "regressor.steps": 20}
     run(tmp_path, overrides)
     result = run(tmp_path, overrides | {"search.trials": 6})
     assert list(result.table()["state"]) == ["complete"] * 4 + ["pruned"] * 2

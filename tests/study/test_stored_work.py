@@ -157,3 +157,13 @@ def test_moved_data_invalidates_nothing_and_a_changed_test_image_only_what_read_
     computed = {kind: own.computed for kind, own in changed.folder.ledgers()[-1].kinds.items() if own.computed}
     assert (computed, changed.record.assignment) == ({"pack": 1, "predictions": 2}, first.record.assignment)
     assert changed.best().test["mae"] != first.best().test["mae"]
+
+
+def test_a_configuration_whose_record_is_lost_gives_way_to_another_in_mlflow_too(warm_ray, tmp_path, capsys):
+    overrides = {"splits.folds": 1, "evaluation.metrics": [], "augmentation.source": "real", "search.trials": 1}
+    overrides |= {"search.sampler": "grid"}
+    study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [1, 2]}})
+    (tmp_path / "studies/smoke/revision-0/configurations/000001.json").write_text("")
+    result = study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [2, 1]}})
+    assert "MLflow" not in capsys.readouterr().err
+    assert [run.data.params.get("regressor.listnet_weight") for run in runs_of(result)["configuration"]] == ["2.0", None]
