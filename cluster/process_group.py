@@ -33,7 +33,7 @@ class _ThroughFile(TorchConfig):
 
 
 class _FileBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         count = len(worker_group)
         ray.get([worker_group.execute_single_async(rank, _join, backend_config, rank, count) for rank in range(count)])
 

@@ -71,6 +71,8 @@ class Content:
         params = {"augmentation.source": self.settings.augmentation.source} | own.params
         params = {name: without_folders(value) for name, value in params.items()}
         ending = {"pruned": f" (pruned after {len(own.scores)} of {folds} folds)", "failed": " (failed)"}
+        if (value := own.value(self.settings.objective)) is not None:  # MLflow's table shows no metric until asked
+            ending["complete"] = f": {self.settings.objective} {value:.3f}"
         name = f"#{own.number} {own.arm or own.role}{ending.get(own.state, '')}"
         tags = {"study.level": "configuration", "study.role": own.role, "study.state": own.state}
         if runs.tags.get(place, {}).get(IDENTITY, own.identity) != own.identity:
@@ -163,7 +165,7 @@ class Content:
             ends = {"": gain["mean"], "_low": gain["low"], "_high": gain["high"]}
             metrics |= {f"gain_{name}{end}": value for end, value in ends.items() if value is not None}
         settings = self.settings
-        table = runs.table(top, settings.objective, not settings.metric.maximise, list(settings.search.space))
+        table = runs.table(top, settings.objective, not settings.metric.maximise)
         self._study("FINISHED", {NOTE: f"{best.verdict()}\n\n[Compare the configurations]({table})"}, metrics)
 
 

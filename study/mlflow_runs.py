@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -96,14 +96,12 @@ class Runs:
         """The run's page, from any other page of the same server."""
         return f"#/experiments/{self.experiment}/runs/{self.ids[place]}"
 
-    def table(self, top: str, metric: str, ascending: bool, params: Sequence[str]) -> str:
-        """The page that lists the configurations under a study's run, sorted by a metric, with these settings."""
-        columns = [f"metrics.`{metric}`", f"metrics.`{metric}_sd`", *(f"params.`{name}`" for name in params)]
+    def table(self, top: str, metric: str, ascending: bool) -> str:
+        """The page that lists the configurations under a study's run, sorted by a metric."""
         query = {
             "searchFilter": f"tags.`study.level` = 'configuration' and tags.`mlflow.parentRunId` = '{self.ids[top]}'",
-            "orderByKey": columns[0],
+            "orderByKey": f"metrics.`{metric}`",
             "orderByAsc": str(ascending).lower(),
-            "selectedColumns": ",".join(columns),
         }
         return f"#/experiments/{self.experiment}/runs?{urlencode(query, quote_via=quote)}"
 

@@ -115,7 +115,7 @@ class StudyFolder:
         return self.path / "runs" / f"{len(list(self.path.glob('runs/*.json'))):05}-{uuid.uuid4().hex[:8]}.json"
 
     def ledgers(self) -> list[Ledger]:
-        return list(filter(None, (_derived(file, Ledger) for file in sorted(self.path.glob("runs/*.json"), key=str))))
+        return _all_derived(self.path / "runs", Ledger)
 
     def looks(self) -> int:
         """How many different winners have been scored on the test patients."""
@@ -133,8 +133,7 @@ class Revision:
 
     def configurations(self) -> list[Configuration]:
         """A damaged record is passed over, and the search proposes another configuration in its place."""
-        files = sorted(self.path.glob("configurations/*.json"), key=str)
-        return list(filter(None, (_derived(file, Configuration) for file in files)))
+        return _all_derived(self.path / "configurations", Configuration)
 
     def save(self, configuration: Configuration) -> None:
         write_record(self.path / "configurations" / f"{configuration.number:06}.json", configuration)
@@ -190,3 +189,8 @@ def _derived(file: Location, kind: type[Record]) -> Record | None:
         return _read(file, kind)
     except InputError:
         return None
+
+
+def _all_derived(folder: Location, kind: type[Record]) -> list[Record]:
+    names = sorted(file.name for file in folder.glob("*.json"))
+    return list(filter(None, (_derived(folder / name, kind) for name in names)))

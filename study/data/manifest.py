@@ -12,6 +12,7 @@ from study.data.rows import MAX_IMAGES, Listed, plain, side_named
 from study.data.tables import WORKBOOKS, Rows, readings
 
 HEADER_WITHIN = 50
+UNKNOWN = ("n/a", "#n/a", "na", "nan", "null", "none", "unknown", "-", "?")  # as one patient, these could leak
 
 
 def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[Listed]:
@@ -35,7 +36,9 @@ def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[
             continue  # empty, or the header again where two exports were joined
         if any(cells[len(header) :]) and file.suffix.lower() not in WORKBOOKS:
             faults.append(f"{origin}: more cells than headings; quote any value that holds the separator")
-        elif empty := [role for role in filled if not row.get(role)]:
+        elif empty := [
+            role for role in filled if not row.get(role) or (role == "patient" and plain(row[role]) in UNKNOWN)
+        ]:
             faults.append(f"{origin}: no {' or '.join(empty)}")
         elif re.fullmatch(r"\d[.,]\d+E\+\d+", row.get("patient", "")):
             faults.append(f"{origin}: a spreadsheet has rounded the id {row['patient']}; export that column as text")

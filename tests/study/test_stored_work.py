@@ -166,4 +166,7 @@ def test_a_configuration_whose_record_is_lost_gives_way_to_another_in_mlflow_too
     (tmp_path / "studies/smoke/revision-0/configurations/000001.json").write_text("")
     result = study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [2, 1]}})
     assert "MLflow" not in capsys.readouterr().err
-    assert [run.data.params.get("regressor.listnet_weight") for run in runs_of(result)["configuration"]] == ["2.0", None]
+    assert [run.data.params.get("regressor.listnet_weight") for run in runs_of(result)["configuration"]] == [
+        "2.0",
+        None,
+    ]

@@ -19,16 +19,6 @@ def content(path, **settings):
     return [(row.digest, row.patient, row.grade) for row in cohort.rows]
 
 
-@pytest.fixture
-def written(tmp_path):
-    return write_cohort(tmp_path / "images", patients=12)
-
-
-@pytest.fixture
-def clean(written, tmp_path):
-    return content(tmp_path / "images", patient_pattern=PATTERN)
-
-
 @pytest.mark.parametrize(
     "folder", ["Mayo {grade}", "site/a/grade_{grade}", "KL{grade}", "{grade}_severity", "{grade}.0"]
 )
@@ -125,6 +115,7 @@ def test_a_manifest_gives_what_the_folders_give(written, clean, tmp_path, header
     [
         ("file,patient,grade\n", "no header row"),
         ("path,patient,grade\na.png,,1\n", "line 2: no patient"),
+        ("path,patient,grade\na.png,N/A,1\n", "line 2: no patient"),
         ("path,patient,grade\na.png,1,1,5\n", "line 2: more cells"),
         ("path,patient,grade\na.png,1,1\nb.png,2,NA\n", "line 3: 'NA' is not"),
         ("path,patient,grade\na.png,007,1\nb.png,7,2\n", "'007'.*'7'.*may be one person"),

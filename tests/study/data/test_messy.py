@@ -26,16 +26,6 @@ from tests.study.data.test_cohort import PATTERN, content
 from trainables.preprocessing import Preprocessing
 
 
-@pytest.fixture
-def written(tmp_path):
-    return write_cohort(tmp_path / "images", patients=12)
-
-
-@pytest.fixture
-def clean(written, tmp_path):
-    return content(tmp_path / "images", patient_pattern=PATTERN)
-
-
 def workbook(file, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
