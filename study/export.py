@@ -70,7 +70,7 @@ def _save(
         mlflow.pyfunc.save_model(
             staging / name,
             python_model=str(Path(__file__).parent / "served" / f"{name}.py"),
-            artifacts={f"fold_{fold}": str(entry.stored(place)) for fold, place in enumerate(places) if place},
+            artifacts={f"fold_{fold}": entry.stored(place).as_uri() for fold, place in enumerate(places) if place},
             code_paths=[str(PACKAGES / "trainables"), str(PACKAGES / "search_spaces")],
             model_config=config,
             signature=SIGNATURES[name],
