@@ -20,7 +20,7 @@ def state_of(trainer):
 
 
 def interrupt(trainer, checkpoint):
-    def stop(share):
+    def stop(share, _curve):
         if share > 0.6:
             raise KeyboardInterrupt
 
