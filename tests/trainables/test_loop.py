@@ -34,7 +34,7 @@ def test_resumed_training_equals_uninterrupted_bit_for_bit(kind, tmp_path):
     curve = train(whole)
     interrupt(tiny.TRAINERS[kind](), checkpoint)
     resumed, shares = tiny.TRAINERS[kind](), []
-    assert train(resumed, checkpoint, shares.append) == curve
+    assert train(resumed, checkpoint, lambda share, _: shares.append(share)) == curve
     assert len(shares) == 3
     torch.testing.assert_close(state_of(resumed), state_of(whole), rtol=0, atol=0)
 
