@@ -24,7 +24,10 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
     graph, cohort, division = plan.graph, plan.graph.cohort, plan.graph.division
     unpacked = [own for own in graph.packed.values() if not workspace.store.has(own[0])]
     verify([(row, preprocessing) for _, rows, preprocessing in unpacked for row in rows])
-    saved = _save_sheet(cohort, sheet or workspace.root / "checks" / picture_name(settings.name, "images"), bool(sheet))
+    # In a hidden folder, so that it is not taken for data where the workspace lies among the images.
+    saved = _save_sheet(
+        cohort, sheet or workspace.root / ".checks" / picture_name(settings.name, "images"), bool(sheet)
+    )
     roles = [{"train": fold.train, "validation": [fold.validation], "test": [fold.test]} for fold in division.folds]
     found = {
         "name": settings.name,
