@@ -36,6 +36,14 @@ def summarise(folds: Sequence[Scores]) -> dict[str, Summary]:
     }
 
 
+def flat(summaries: Mapping[str, Summary], prefix: str = "") -> dict[str, float | None]:
+    """Each mean under its metric's name, and each deviation under NAME_sd."""
+    columns: dict[str, float | None] = {}
+    for name, own in summaries.items():
+        columns |= {f"{prefix}{name}": own["mean"], f"{prefix}{name}_sd": own["sd"]}
+    return columns
+
+
 def best_per_fold(merits: Sequence[Sequence[float]], each_fold_alone: bool) -> list[int]:
     """For validation merits (candidate, fold), the candidate to report in each fold. Ties go to the earliest.
 

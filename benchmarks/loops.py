@@ -114,7 +114,7 @@ def _our_sampling(case: Case, folder: Path, device: Device) -> float:
     steps = sampling.steps if case.rounds > 1 else 2
     sampler = DiffusionSampler(folder, sampling.model_copy(update={"steps": steps}), device)
     whole = step_seconds(lambda _: sampler.images(0, np.arange(count), np.full(count, 1.5)), 1, case.rounds)
-    with torch.no_grad(), device.autocast():
+    with torch.no_grad():
         decoding = seconds(lambda: sampler.space.decode(torch.randn(count, *sampler.sample_shape, device=device.where)))
     return (whole - decoding) * sampling.steps / steps + decoding
 

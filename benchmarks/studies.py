@@ -89,7 +89,7 @@ def main() -> None:
         words = [sys.executable, "-m", "study", "run", str(STUDY), "--workspace", str(workspace)]
         ours = seconds(lambda: subprocess.run(words, check=True, stdout=sys.stderr))
         result = study.load(settings.name, workspace)
-        searched, status = [own for own in result.configurations if own.role == "search"], result.status()
+        searched, status = result.searched, result.status()
     totals = baselines([settings.configured(own.params) for own in searched], cost)
     shared = {"our_seconds": ours, "baseline": "summed from a timed sample of stages", "cores": CORES}
     shared |= {"folds_run": sum(len(own.scores) for own in searched), "stock_stage_seconds": cost}

@@ -15,7 +15,7 @@ class StudyFailed(RuntimeError):
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or all of them when none is near."""
     known = list(known)
-    nearest = get_close_matches(word, known, n=1)
+    nearest = get_close_matches(word, known, n=1) or get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
 
 

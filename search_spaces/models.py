@@ -150,8 +150,8 @@ class Sampling(Section):
 
     guidance_scale: Annotated[float, Field(ge=0, le=50)] = 2
     """Classifier-free guidance; 1 is none, at half the cost."""
-    solver: Literal["dpm", "ddpm"] = "dpm"
-    """DPM-Solver++ (multistep), or the paper's DDPM, which wants 50 steps."""
+    solver: Literal["dpm", "dpm_cubic", "ddpm"] = "dpm"
+    """DPM-Solver++ (multistep), the same with most of its steps at low noise, or the paper's DDPM, which wants 50."""
     steps: Annotated[int, Field(ge=1, le=999)] = 15
     """Denoising steps."""
     batch_size: Count = 32

@@ -58,7 +58,7 @@ class Resources(Section):
     stages: dict[StageKind, Needs] = Field(default_factory=dict)
     """Other needs for some kinds of stage, such as `{regressor: {gpus: 0.25}}`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 where the hardware has it; otherwise fp16 on a GPU and fp32 on a CPU."""
+    """`auto` is bf16 where the hardware has it and it is faster; otherwise fp16 on a GPU and fp32 on a CPU."""
     checkpoint_seconds: Positive = 300
     """Time between a training's checkpoints."""
     address: str | None = None

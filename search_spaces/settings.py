@@ -1,12 +1,11 @@
 """A whole study's settings."""
 
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
+from search_spaces.data import Data, Splits
 from search_spaces.errors import did_you_mean
 from search_spaces.metrics import EVALUATIONS, METRICS, Metric
 from search_spaces.models import Augmentation, Csgan, Diffusion, LevelStep, Regressor, Sampling
@@ -14,125 +13,7 @@ from search_spaces.resources import GENERATORS, Resources
 from search_spaces.section import Count, Positive, Section, Seed, explained
 from search_spaces.space import Fixed, Params, Range, Space, condition, is_finite, is_whole, landmarks, values
 
-PHANTOM = "phantom"
-MAX_GRADES = 10
 MAX_TRIALS = 10_000
-
-
-def listed_folds(folder: str) -> list[Path]:
-    numbered = [own for own in Path(folder).glob("fold_*") if own.name.removeprefix("fold_").isdecimal()]
-    return sorted(numbered, key=lambda own: int(own.name.removeprefix("fold_")))
-
-
-class Columns(Section):
-    """A manifest's own headings, where they are not these."""
-
-    path: str = "path"
-    """The image's file."""
-    patient: str = "patient"
-    """The patient's id."""
-    grade: str = "grade"
-    """The image's grade."""
-    split: str = "split"
-    """Optional: `test`, `validation`, or anything else for training."""
-
-    @model_validator(mode="after")
-    def _differ(self) -> Self:
-        if len({own.strip().casefold() for own in self.model_dump().values()}) < len(type(self).model_fields):
-            raise ValueError("two of them name the same column. Give each its own.")
-        return self
-
-
-class Data(Section):
-    """The graded images."""
-
-    path: str = ""
-    """Required: a folder of grade folders, a manifest (CSV, TSV or Excel), or `phantom`."""
-    columns: Columns = Columns()
-    """A manifest's own headings."""
-    exclude: str | None = None
-    """A text file that names, one a line, the files, folders or patients to leave out."""
-    patient_pattern: str | None = None
-    """A regular expression on the file name, whose first group is the patient."""
-    one_image_per_patient: bool = False
-    """States that no two images come from one patient, where the data has no ids."""
-    grades: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_GRADES)] | None = None
-    """The grades' names from mild to severe. Needed only if they hold no numbers."""
-    image_size: Annotated[int, Field(ge=16, le=1024)] = 256
-    """Side of the square that every image is resized to."""
-    crop: Any = None
-    """Before resizing: the side of a centred square, or `[left, top, right, bottom]`, in pixels."""
-    mirror: bool = True
-    """Whether a mirror image has the same grade, so that training may flip left and right."""
-    phantom_patients: Annotated[int, Field(ge=1, le=20_000)] = 240
-    """The phantom's patients, with six images each on average."""
-
-    @field_validator("path")
-    @classmethod
-    def _is_given(cls, path: str) -> str:
-        if not path:
-            raise ValueError("the study has no data. Set it in the file, or add --set data.path=YOUR_FOLDER.")
-        return path
-
-    @field_validator("patient_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"'{pattern}' is not a regular expression: {error}.") from None
-        return pattern
-
-    @field_validator("crop")
-    @classmethod
-    def _is_a_box(cls, crop: Any) -> Any:
-        match crop:
-            case None:
-                return None
-            case int() if crop > 0:
-                return crop
-            case [int(left), int(top), int(right), int(bottom)] if 0 <= left < right and 0 <= top < bottom:
-                return tuple(crop)
-        raise ValueError(f"{crop!r} is neither a side, such as 224, nor [left, top, right, bottom].")
-
-
-class Splits(Section):
-    """How patients are divided."""
-
-    folds: Annotated[int, Field(ge=1, le=20)] = 5
-    """Cross-validation folds. 1 is a single split that validates on 15% of the patients."""
-    test: Any = None
-    """A share of patients, `given` (the data's own) or `rotate`. Unset: `given` if there is one, else 0.15."""
-    validation: Literal["given", "drawn"] | None = None
-    """With one fold: the data's own validation set, or 15% of the patients. Unset: the data's own if it has one."""
-    lists: str | None = None
-    """A folder of `fold_N/train.json` and `val.json`, as LIMUC publishes. `folds` is then all of them, unless set."""
-    seed: Seed = 0
-    """Seeds the division, and nothing else."""
-    assignment: str | None = None
-    """A file of patients' parts to start from, as `study best -o` writes when a fresh split would differ."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _given_folds_count_themselves(cls, given: Any) -> Any:
-        match given:
-            case {"lists": str(folder)}:
-                return {"folds": max(1, len(listed_folds(folder)))} | given
-            case {"validation": "given"}:
-                return {"folds": 1} | given
-        return given
-
-    @model_validator(mode="after")
-    def _test_is_known(self) -> Self:
-        if self.validation == "given" and self.folds > 1:
-            raise ValueError(f"validation: given makes one fold, not {self.folds}. Set folds to 1.")
-        if self.lists and self.test not in (None, "given"):
-            raise ValueError(f"lists decide who is tested, so test cannot be {self.test}. Leave it unset.")
-        if self.test not in (None, "given", "rotate") and not (isinstance(self.test, float) and 0 < self.test <= 0.5):
-            raise ValueError(f"test: {self.test!r} is not a share above 0 and up to 0.5, 'given' or 'rotate'.")
-        if self.test == "rotate" and self.folds < 3:
-            raise ValueError(f"test: rotate needs at least 3 folds, not {self.folds}.")
-        return self
 
 
 class Evaluation(Section):

@@ -7,9 +7,10 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from search_spaces.data import PHANTOM
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.section import explained
-from search_spaces.settings import PHANTOM, Settings
+from search_spaces.settings import Settings
 from search_spaces.space import MODEL_SECTIONS, Params
 
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
@@ -114,7 +115,11 @@ def _parse(text: bytes | str, origin: str) -> Any:
         content = YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError) as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(f"{origin}{line} is not valid YAML: {getattr(error, 'problem', None) or error}.") from None
+        problem = getattr(error, "problem", None) or error
+        raise InputError(
+            f"{origin}{line} is not valid YAML: {problem}. Check its quotes, and that its spaces are ordinary ones: "
+            "tabs and the non-breaking spaces of pasted text look the same."
+        ) from None
     waiting = [content]
     for _ in range(MAX_VALUES):  # aliases can make a small file endless
         if not waiting:

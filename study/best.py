@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.cross_validation import Gain
 from search_spaces.errors import InputError
+from search_spaces.metrics import MEMORISED
 from search_spaces.study_file import to_yaml
 from study.entry import Entry
 from study.files import write_json
@@ -89,6 +90,20 @@ class Best(Entry):
             return f"Synthetic images beat the baseline: {scores}."
         ahead = f", in {sum(lead > 0 for lead in leads)} of {len(leads)} folds" if len(leads) > 1 else ""
         return f"Synthetic images came out ahead{ahead}, but that may be chance: {scores}."
+
+    def cautions(self) -> list[str]:
+        """What must be read beside the verdict."""
+        found = [f"The arm '{name}' has no result; `study status` gives the cause." for name in self.failed_arms]
+        for name, entry in self.entries().items():
+            if (share := entry.test.get("memorised_share")) and share["mean"] > MEMORISED:
+                found.append(
+                    f"Warning: {share['mean']:.0%} of the images of '{name}' are unusually close to a training image."
+                )
+        if self.looks > 1:
+            found.append(f"The test patients have scored {self.looks} different winners of this study. Report that.")
+        if not self.is_current:
+            found.append("This is the answer of the last run that ended. The study has been extended since.")
+        return found
 
     def entries(self) -> dict[str, Entry]:
         """The winner, the baseline and the arms, by the names that tables give them."""

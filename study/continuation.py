@@ -8,7 +8,7 @@ from search_spaces.settings import Settings
 from search_spaces.study_file import flatten
 from study.data.folds import divide
 from study.graph import MEMORY_ONLY, Graph
-from study.optuna_view import distribution, holds
+from study.optuna_view import OptunaView
 from study.records import Census, Configuration, PartCensus, StudyRecord
 from study.workspace import StudyFolder
 
@@ -36,9 +36,9 @@ def incomparable_changes(record: StudyRecord, configurations: Sequence[Configura
         changes.append(f"search.space swept {sorted(old.search.space)} and sweeps {sorted(space)}")
     else:
         searched = [own.params for own in configurations if own.role == "search"]
-        for name, dimension in space.items():
-            allowed = distribution(settings, name, dimension)
-            if lost := [params[name] for params in searched if name in params and not holds(allowed, params[name])]:
+        allows = OptunaView(settings).allows
+        for name in space:
+            if lost := [params[name] for params in searched if name in params and not allows(name, params[name])]:
                 changes.append(f"search.space no longer holds {name} = {lost[0]!r}, which has been scored")
     return changes
 

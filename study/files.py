@@ -44,8 +44,13 @@ def is_on_network(folder: Path) -> bool:
     return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)
 
 
+def read(file: Location) -> bytes:
+    """On S3 in one request. Opening a file there takes two, and fails if it is replaced between them."""
+    return file.read_bytes() if isinstance(file, Path) else file.fs.cat_file(file.path, max_concurrency=1)
+
+
 def read_json(file: Location) -> Any:
-    return json.loads(file.read_bytes())
+    return json.loads(read(file))
 
 
 def write_json(file: Location, content: Any) -> None:

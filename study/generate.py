@@ -8,6 +8,7 @@ from PIL import Image
 from analysis.pictures import contact_sheet, save_animation, save_synthetic
 from study.entry import Entry
 from study.outputs import make_folder, require_empty
+from study.sheets import is_derived
 
 MOST_ON_A_SHEET = 12
 
@@ -30,8 +31,8 @@ def generate(
     else:
         made = generator.sequences(4 if count is None else count, step, seed)
     make_folder(folder)
-    is_derived = bool(image) or generator.kind == "csgan"
-    facts = {"Generator": generator.kind, "DerivedFromRealImage": str(is_derived).lower()}
+    is_real = bool(image) or is_derived(generator.kind)
+    facts = {"Generator": generator.kind, "DerivedFromRealImage": str(is_real).lower()}
     levels, files = made.levels.tolist(), []
     for number, sequence in enumerate(made.images):
         for own, pixels in zip(levels, sequence, strict=True):
@@ -45,5 +46,5 @@ def generate(
         "images": list(map(str, files)),
         "sheet": str(sheet),
         "animation": str(animation),
-        "derived_from_real_images": is_derived,
+        "derived_from_real_images": is_real,
     }

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from study.files import Location, create, is_on_network
+from study.files import Location, create, is_on_network, read
 
 BEAT_SECONDS = 2
 DEAD_SECONDS = 15
@@ -106,7 +106,7 @@ class Lock:
     def _latest(self) -> tuple[int, bytes]:
         while numbers := [int(file.name) for file in self._leases.glob("[0-9]*")]:
             with suppress(FileNotFoundError):
-                return max(numbers), (self._leases / str(max(numbers))).read_bytes()
+                return max(numbers), read(self._leases / str(max(numbers)))
         return 0, RELEASED
 
     def _take(self, wait: bool) -> Location:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from analysis.cross_validation import Summary
+from analysis.cross_validation import flat
 from analysis.pictures import save_synthetic
 from search_spaces.settings import Settings
 from search_spaces.space import without_folders
@@ -15,7 +15,7 @@ from study.lineage import Lineage
 from study.mlflow_runs import ALIAS, Runs, registered_name
 from study.records import Configuration, Curve, Running, StudyRecord
 from study.result import Result
-from study.sheets import sequence_sheet, source_of
+from study.sheets import is_derived, sequence_sheet, source_of
 from study.stage import digest
 from study.store import Damaged, Store
 
@@ -44,7 +44,7 @@ class Content:
             for place in list(self.runs.running):
                 self.runs.stop(place)
 
-    def _study(self, status: str, tags: Mapping[str, str] = {}, metrics: Mapping[str, float] = {}) -> None:
+    def _study(self, status: str, tags: Mapping[str, str] = {}, metrics: Mapping[str, float | None] = {}) -> None:
         record = self.record
         name = self.settings.name + (f" (revision {record.revision})" if record.revision else "")
         cohort = {"study.level": "study", "study.images": str(record.images), "study.patients": str(record.patients)}
@@ -98,7 +98,7 @@ class Content:
         if not runs.is_final(place) or runs.tags[place].get("study.state") != own.state:
             with suppress(Damaged):  # the scores stand without them
                 tags |= self._links_and_picture(place, own)
-            runs.write(place, name, STATUSES[own.state], tags, params, _flat(own.summary()))
+            runs.write(place, name, STATUSES[own.state], tags, params, flat(own.summary()))
         return set()
 
     def _links_and_picture(self, place: str, own: Configuration) -> dict[str, str]:
@@ -132,8 +132,7 @@ class Content:
         return self.store.read(stage, "curve.json", []) if stage and self.store.has(stage) else []
 
     def _may_show(self, source: str) -> bool:
-        """A csGAN's pictures are real images, slightly changed."""
-        return source == "diffusion" or self.settings.tracking.derived_pictures
+        return not is_derived(source) or self.settings.tracking.derived_pictures
 
     def _answer(self, best: Best) -> None:
         from study.export import export_models
@@ -144,7 +143,8 @@ class Content:
             runs.tag(place, "study.winner", "true" if place in winners else None)
         models = digest([best.finalist.regressors, best.finalist.generators, best.params_by_fold, ALIAS])
         ablation = best.result.ablation and best.result.ablation.model_dump()
-        answer = digest([best.result.conclusion and best.result.conclusion.model_dump(), ablation, self._may_show("")])
+        derived = self.settings.tracking.derived_pictures
+        answer = digest([best.result.conclusion and best.result.conclusion.model_dump(), ablation, derived])
         with tempfile.TemporaryDirectory(prefix="ordinal-study-", dir=self.settings.resources.cache) as staging:
             if runs.tags[top].get("study.models") != models:
                 for name, folder in export_models(best, Path(staging)):
@@ -156,19 +156,14 @@ class Content:
                 if best.picture and self._may_show(best.settings().augmentation.source):
                     download(best.picture, file := Path(staging, best.picture.name))
                     runs.client.log_artifact(runs.ids[top], str(file))
-                runs.client.log_text(runs.ids[top], page(best.result, self._may_show("")), "report.html")
+                runs.client.log_text(runs.ids[top], page(best.result, derived), "report.html")
                 runs.tag(top, "study.answer", answer)
-        metrics: dict[str, float] = {}
+        metrics: dict[str, float | None] = {}
         for name, entry in [("winner", best), ("baseline", best.baseline)]:
-            metrics |= _flat(entry.validation, f"{name}_validation_") | _flat(entry.test, f"{name}_test_")
+            metrics |= flat(entry.validation, f"{name}_validation_") | flat(entry.test, f"{name}_test_")
         for name, gain in best.gains.items():
             ends = {"": gain["mean"], "_low": gain["low"], "_high": gain["high"]}
-            metrics |= {f"gain_{name}{end}": value for end, value in ends.items() if value is not None}
+            metrics |= {f"gain_{name}{end}": value for end, value in ends.items()}
         settings = self.settings
         table = runs.table(top, settings.objective, not settings.metric.maximise)
         self._study("FINISHED", {NOTE: f"{best.verdict()}\n\n[Compare the configurations]({table})"}, metrics)
-
-
-def _flat(summaries: Mapping[str, Summary], prefix: str = "") -> dict[str, float]:
-    means = {f"{prefix}{name}": own["mean"] for name, own in summaries.items()}
-    return means | {f"{prefix}{name}_sd": own["sd"] for name, own in summaries.items() if own["sd"] is not None}

@@ -58,18 +58,19 @@ class Runs:
         status: str,
         tags: Mapping[str, str],
         params: Mapping[str, Any] = {},
-        metrics: Mapping[str, float] = {},
+        metrics: Mapping[str, float | None] = {},
         curve: Curve = [],  # noqa: B006
     ) -> None:
         """Make the run at this place say this, unless it already does. Of a `curve`, the new points are added."""
         self.ensure(place, name, tags)
+        known = {key: value for key, value in metrics.items() if value is not None}
         run, now, logged = self.ids[place], int(time.time() * 1000), int(self.tags[place].get(STEP, 0))
         points = [point for point in curve if point["step"] > logged]
-        tags = {**tags, NAME: name, CONTENT: f"{digest([name, tags, params, metrics])} {status}"}
+        tags = {**tags, NAME: name, CONTENT: f"{digest([name, tags, params, known])} {status}"}
         if points or self.tags[place].get(CONTENT) != tags[CONTENT]:
             self._set_status(place, status)
             tags |= {STEP: str(points[-1]["step"])} if points else {}
-            values = [(key, value, 0) for key, value in metrics.items()]
+            values = [(key, value, 0) for key, value in known.items()]
             values += [(f"train_{k}", v, int(own["step"])) for own in points for k, v in own.items() if k != "step"]
             self.client.log_batch(
                 run,

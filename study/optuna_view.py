@@ -35,18 +35,18 @@ def distribution(settings: Settings, name: str, dimension: Dimension) -> BaseDis
     return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
 
 
-def holds(own: BaseDistribution, value: Any) -> bool:
-    try:
-        return own._contains(own.to_internal_repr(_choice(value)))
-    except (ValueError, TypeError):
-        return False
-
-
 class OptunaView:
     def __init__(self, settings: Settings) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.settings = settings
         self.distributions = {name: distribution(settings, name, own) for name, own in settings.search.space.items()}
+
+    def allows(self, name: str, value: Any) -> bool:
+        own = self.distributions[name]
+        try:
+            return own._contains(own.to_internal_repr(_choice(value)))
+        except (ValueError, TypeError):
+            return False
 
     def of_finished(self, configurations: Sequence[Configuration]) -> optuna.Study:
         """The search as it went, for Optuna's plots."""

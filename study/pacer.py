@@ -78,7 +78,7 @@ class Pacer:
         own.scores = own.scores | {fold: {name: value for name, value in scores.items() if math.isfinite(value)}}
         if len(own.scores) == len(entrant.targets):
             own.state = "complete"
-        elif entrant.is_raced and search.race.is_behind(search.merits(own)) and not self._is_free(entrant):
+        elif entrant.is_raced and search.race.is_behind(own.merits(search.settings)) and not self._is_free(entrant):
             own.state = "pruned"
         if own.state != "running":
             del self.entrants[own.number]

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from analysis.cross_validation import Summary
-from search_spaces.metrics import CONSISTENCY, MEMORISED, QUALITY
+from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.best import Best, describe_gain
 from study.entry import Entry
 
@@ -133,14 +133,7 @@ def print_best(best: Best) -> None:
             _means(
                 "The same, best 80% of sequences", generators, [f"{m}/best80" for m in ("judged_images", *CONSISTENCY)]
             )
-    for name, entry in generators:
-        if (share := entry.test.get("memorised_share")) and share["mean"] > MEMORISED:
-            _say(f"Warning: {share['mean']:.0%} of the images of '{name}' are unusually close to a training image.")
-    _say(*(f"The arm '{name}' has no result; `study status` gives the cause." for name in best.failed_arms))
-    if best.looks > 1:
-        _say(f"The test patients have now scored {best.looks} different winners of this study. Report that.")
-    if not best.is_current:
-        _say("This is the answer of the last run that ended. The study has been extended since.")
+    _say(*best.cautions())
     _say(*(f"Picture ({name}): {file}" for name, entry in entries for file in (entry.picture, entry.umap) if file))
 
 

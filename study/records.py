@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from analysis.cross_validation import Gain, Summary, summarise
+from search_spaces.settings import Settings
 from search_spaces.space import Params
 
 Scores = dict[str, float]
@@ -82,6 +83,9 @@ class Configuration(BaseModel):
 
     def means(self) -> Scores:
         return {name: own["mean"] for name, own in self.summary().items()}
+
+    def merits(self, settings: Settings) -> dict[int, list[float]]:
+        return {fold: settings.merits(scores) for fold, scores in self.scores.items()}
 
     def values(self, metric: str) -> list[float]:
         return [self.scores[fold][metric] for fold in sorted(self.scores)]

@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from analysis.cross_validation import Gain, pareto_set
+from analysis.cross_validation import Gain, flat, pareto_set
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from study.best import Best
@@ -60,9 +60,14 @@ class Result:
             raise InputError(f"Configuration {number} {state}. Choose a complete one; `study status` lists them.")
         return Entry.of_configuration(self, own)
 
+    @property
+    def searched(self) -> list[Configuration]:
+        """The search's own configurations, without baselines and arms."""
+        return [own for own in self.configurations if own.role == "search"]
+
     def pareto(self) -> list[Configuration]:
         """The search's complete configurations that no other matches on every objective's validation mean."""
-        complete = [own for own in self.configurations if own.role == "search" and own.state == "complete"]
+        complete = [own for own in self.searched if own.state == "complete"]
         merits = [self.settings.merits(own.means()) for own in complete]
         return [complete[index] for index in pareto_set(merits)]
 
@@ -71,14 +76,11 @@ class Result:
         import pandas as pd
 
         rows, front = [], {own.number for own in self.pareto()}
-        for own in self.configurations:
-            if own.role == "search":
-                row = {"number": own.number, "state": own.state, "folds": len(own.scores), **own.params}
-                row["value"] = own.value(self.settings.objective)
-                row |= {"pareto": own.number in front} if len(self.settings.objectives) > 1 else {}
-                for metric, summary in own.summary().items():
-                    row |= {metric: summary["mean"], f"{metric}_sd": summary["sd"]}
-                rows.append(row)
+        for own in self.searched:
+            row = {"number": own.number, "state": own.state, "folds": len(own.scores), **own.params}
+            row["value"] = own.value(self.settings.objective)
+            row |= {"pareto": own.number in front} if len(self.settings.objectives) > 1 else {}
+            rows.append(row | flat(own.summary()))
         return pd.DataFrame(rows)
 
     def optuna(self) -> "optuna.Study":
@@ -100,7 +102,7 @@ class Result:
                 f"The studies {self.name!r} and {other.name!r} do not have the same images in the same folds, so their "
                 "scores cannot be paired. Run one again under a new name, with the other's data and splits."
             )
-        rivals = max(sum(own.role == "search" for own in side.configurations) for side in (self, other))
+        rivals = max(len(self.searched), len(other.searched))
         sides, rotates = (self.best().predictions(), other.best().predictions()), self.settings.splits.test == "rotate"
         return paired_gains(*sides, chosen_from=rivals, chosen_by_fold=rotates)
 

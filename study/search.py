@@ -1,7 +1,5 @@
 """Which configuration to score next."""
 
-import heapq
-import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,19 +10,17 @@ from search_spaces.errors import InputError
 from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
 from search_spaces.space import Params, grid, is_finite
+from study.candidates import Candidates
 from study.graph import FoldGraph, Graph
 from study.investments import Investments
-from study.optuna_view import OptunaView, holds
-from study.racing import Merits, Race
+from study.optuna_view import OptunaView
+from study.racing import Race
 from study.records import Configuration
 from study.stage import Stage
 from study.store import Store
 
 BASELINE = {"augmentation.source": "none"}
-ATTEMPTS, LAST_ATTEMPTS = 8, 100
-RANDOM_FIRST = 8
-REMEMBERED = 32
-"""TPE sees this many of the best configurations and as many of the latest, so that its cost stops growing."""
+LAST_ATTEMPTS = 100
 Wanted = Callable[[Sequence[Stage]], bool]
 
 
@@ -42,7 +38,8 @@ class Search:
         """Whether the search's own budget or space is used up."""
         self.race, self.optuna = Race(len(graph.division.folds)), OptunaView(settings)
         # Only TPE adapts. The other samplers give the same points whatever is stored and however fast it runs.
-        self.adapts, self.blind = settings.search.sampler == "tpe", blind
+        self.adapts = settings.search.sampler == "tpe"
+        self.learns, self._is_held_back = self.adapts and not blind, False
         self.investments = Investments(settings, graph, store.has if self.adapts else lambda _: False)
         self.known = {(own.role, own.arm, own.identity) for own in known}
         self.searched = [own for own in known if own.role == "search"]
@@ -53,18 +50,15 @@ class Search:
             self._add_baseline(own.params)
             self.tell(own)
         if self.adapts and self.investments.costly:
-            self.investments.adopt(_stored_generators(store), self._allows)
+            self.investments.adopt(_stored_generators(store), self.optuna.allows)
         self._arms = ((name, params) for name in settings.arms for params in arm_candidates(settings, name))
-
-    def merits(self, own: Configuration) -> Merits:
-        return {fold: self.settings.merits(scores) for fold, scores in own.scores.items()}
 
     def tell(self, own: Configuration) -> None:
         """Learn from a configuration that has ended."""
         if own.role == "search" and own.state in ("complete", "pruned"):
             if own.state == "complete":
-                self.race.add(self.merits(own))
-            self._scored.append((own, self.race.estimate(self.merits(own))))
+                self.race.add(own.merits(self.settings))
+            self._scored.append((own, self.race.estimate(own.merits(self.settings))))
 
     def propose(self, is_wanted: Wanted = lambda _: True) -> Configuration | None:
         """The next configuration. TPE offers only one whose first fold `is_wanted` now, and may have more later."""
@@ -113,66 +107,25 @@ class Search:
         return None
 
     def _candidates(self) -> Iterator[Params]:
-        search, investments = self.settings.search, self.investments
+        search, investments, number = self.settings.search, self.investments, len(self.configurations)
         if search.sampler != "grid":
-            seed = (self.settings.seed * 100_003 + len(self.configurations)) % 2**32
-            study, chooser = self._study(seed), random.Random(seed)
-            asked: list[Params] = []
-
-            def suggestions() -> Iterator[Params]:
-                for attempt in range(ATTEMPTS):
-                    if attempt == len(asked):
-                        asked.append(self.optuna.ask(study))
-                    yield asked[attempt]
-
-            def cheap() -> Iterator[Params]:
-                for params in suggestions():
-                    yield from [params] if self.adapts and investments.is_free(params) else []
-                    yield from investments.on_trained(params)
-
-            def dear() -> Iterator[Params]:
-                # With the leader's cheap settings, a new generator is judged on its own merit.
-                leader = max(self._scored, key=lambda own: own[1])[0].params if self._learns and self._scored else {}
-                kept = {name: value for name, value in leader.items() if name not in investments.costly}
-                for params in suggestions():
-                    moved = investments.somewhere_new(params, chooser), params
-                    yield from (own | kept for own in moved if not investments.is_free(own | kept))
-
-            if not self.searched:  # the study's own values come first: in a preset, the papers'
-                fixed = {name: self.settings.value(name) for name in search.space}
-                fixed = {name: value for name, value in fixed.items() if self._allows(name, value)}
-                yield from (params | fixed for params in suggestions())
+            offers = Candidates(self.optuna, investments, number, self._scored if self.learns else None)
+            if not self.searched:
+                yield from offers.own_values()
             if investments.is_due(len(self.searched)):
-                yield from dear()
-            yield from cheap()
+                yield from offers.on_a_new_generator()
+            yield from offers.on_trained_generators()
             # Machines are idle, or the generators at hand have no new configuration left.
             if investments.is_affordable() or not self._is_held_back:
-                yield from dear()
+                yield from offers.on_a_new_generator()
         if self._is_held_back:
             return
         # A sampler's repeats must not end the search early.
         if is_finite(search.space):
             yield from grid(search.space) if self.adapts else iter(lambda: next(self._grid, None), None)
         else:
-            anywhere = self.optuna.for_proposing(optuna.samplers.RandomSampler(len(self.configurations)), [])
+            anywhere = self.optuna.for_proposing(optuna.samplers.RandomSampler(number), [])
             yield from (self.optuna.ask(anywhere) for _ in range(LAST_ATTEMPTS))
-
-    @property
-    def _learns(self) -> bool:
-        return self.adapts and not self.blind
-
-    def _study(self, seed: int) -> optuna.Study:
-        if not self._learns:
-            return self.optuna.for_proposing(optuna.samplers.RandomSampler(seed), [])
-        earlier, latest = self._scored[:-REMEMBERED], self._scored[-REMEMBERED:]
-        count = len(self.settings.objectives)
-        best = [own for i in range(count) for own in heapq.nlargest(REMEMBERED // count, earlier, lambda x: x[1][i])]  # noqa: B023
-        return self.optuna.for_proposing(
-            optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST), best + latest
-        )
-
-    def _allows(self, name: str, value: Any) -> bool:
-        return holds(self.optuna.distributions[name], value)
 
 
 def arm_candidates(settings: Settings, name: str) -> list[Params]:

@@ -11,6 +11,11 @@ from study.store import Store, Stored
 SHOWN = 6
 
 
+def is_derived(source: str) -> bool:
+    """Whether this generator's images are real ones, slightly changed, as a csGAN's are."""
+    return source != "diffusion"
+
+
 def source_of(store: Store, sequences: Stored) -> str:
     """The kind of generator that made them."""
     return store.facts(sequences)["inputs"]["generator"][0].partition("/")[0]

@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from search_spaces.data import PHANTOM, Columns
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.resources import Needs
 from search_spaces.section import Section
-from search_spaces.settings import PHANTOM, Arm, Columns, Settings
+from search_spaces.settings import Arm, Settings
 from search_spaces.study_file import PRESETS, load_settings
 
 SHOWN = {

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from search_spaces.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+WIDE = 64
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -22,6 +23,7 @@ class Device:
 
     where: torch.device
     precision: str = "fp32"
+    is_auto: bool = False
 
     @classmethod
     def choose(cls, precision: str = "auto", gpu: bool | None = None) -> Self:
@@ -37,7 +39,12 @@ class Device:
         else:
             where = torch.device("cpu")
             fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-        return cls(where, fastest if precision == "auto" else precision)
+        return cls(where, fastest if precision == "auto" else precision, precision == "auto")
+
+    def for_width(self, channels: int) -> Self:
+        """On a CPU, `auto` keeps a narrow generator in fp32: converting its tensors costs more than bf16 saves."""
+        is_slower = self.is_auto and self.where.type == "cpu" and channels < WIDE
+        return replace(self, precision="fp32") if is_slower else self
 
     @property
     def name(self) -> str:
@@ -58,6 +65,13 @@ class Device:
 
     def place(self, module: M) -> M:
         return module.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def freeze(self, module: M) -> M:
+        """For inference under autocast, with the weights that it would convert at every pass converted once."""
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(DTYPES[self.precision])
+        return self.place(module).eval().requires_grad_(False)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """The array on this device, with float64 narrowed to float32."""

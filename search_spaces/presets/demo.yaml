@@ -13,6 +13,8 @@ diffusion:
   widths: [32, 64]
   patch: 4
   steps: 900
+sampling:
+  solver: dpm_cubic
 regressor:
   width: 8
   stages: 4

@@ -14,6 +14,7 @@ diffusion:
   steps: 8
   synthetic_per_grade: 4
 sampling:
+  solver: dpm
   steps: 2
 regressor:
   width: 4

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from search_spaces.data import PHANTOM, Data
 from search_spaces.errors import InputError, listing
-from search_spaces.settings import PHANTOM, Data
 from study.data import phantom
 from study.data.exclusions import excluded
 from study.data.folders import SUFFIXES, list_folder

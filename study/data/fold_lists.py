@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from search_spaces.data import listed_folds
 from search_spaces.errors import InputError, listing
-from search_spaces.settings import listed_folds
 from study.data.cohort import Row
 from study.data.rows import plain
 from study.data.tables import read_text

@@ -11,6 +11,7 @@ from study.data.rows import MAX_IMAGES, Listed, Side, side_named
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
+WORKSPACE_FOLDERS = ("store", "studies", "mlflow-artifacts")
 MAX_DEPTH = 32
 LIMUC_NAME = re.compile(r"UC_patient_(\d+)_\d+", re.IGNORECASE)
 LIMUC_BY_PATIENT = "patient_based_classified_images"
@@ -52,6 +53,9 @@ def _files(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
+        if "workspace.json" in names and "store" in folders:  # its pictures are no data
+            folders[:] = [name for name in folders if name not in WORKSPACE_FOLDERS and not name.endswith(".leases")]
+            names = [name for name in names if Path(name).suffix.lower() in SUFFIXES]
         seen.add(Path(folder).resolve())
         folders[:] = [name for name in wanted(folders) if Path(folder, name).resolve() not in seen]  # links can loop
         yield from (Path(folder, name) for name in wanted(names))

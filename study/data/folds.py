@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from search_spaces.data import Splits
 from search_spaces.errors import InputError, listing
-from search_spaces.settings import Splits
 from study.data.cohort import Cohort, Row
 from study.data.fold_lists import read_fold_lists
 from study.data.rows import Side

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from search_spaces.data import MAX_GRADES
 from search_spaces.errors import InputError
-from search_spaces.settings import MAX_GRADES
 from study.data.rows import Listed, plain
 
 ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")

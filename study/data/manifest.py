@@ -2,13 +2,16 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
+from search_spaces.data import Columns
 from search_spaces.errors import InputError, listing
-from search_spaces.settings import Columns
-from study.data.rows import MAX_IMAGES, Listed, plain, side_named
+from study.data.rows import MAX_IMAGES, SIDES, Listed, plain, side_named
 from study.data.tables import WORKBOOKS, Rows, readings
 
 HEADER_WITHIN = 50
@@ -42,6 +45,8 @@ def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[
             faults.append(f"{origin}: no {' or '.join(empty)}")
         elif re.fullmatch(r"\d[.,]\d+E\+\d+", row.get("patient", "")):
             faults.append(f"{origin}: a spreadsheet has rounded the id {row['patient']}; export that column as text")
+        elif is_cohort and _may_mean_held_out(row.get("split", "")):
+            faults.append(f"{origin}: the split {row['split']!r} is unclear; write train, validation or test")
         else:
             side = side_named(row.get("split", ""))
             images.append(Listed(finder.find(row["path"]), row.get("grade", ""), row.get("patient"), side, origin))
@@ -50,6 +55,16 @@ def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[
     if faults:
         raise InputError(f"Complete or remove these rows:{listing(faults)}")
     return images
+
+
+@lru_cache(maxsize=64)
+def _may_mean_held_out(split: str) -> bool:
+    """Such as `holdout`, `test 2` or `tset`, which must not be trained on without a word."""
+    word = unicodedata.normalize("NFKC", split).casefold()
+    is_like = re.search("test|valid|hold|held|extern", word) or get_close_matches(
+        word, list(map(str, SIDES)), cutoff=0.75
+    )
+    return bool(is_like) and not side_named(split) and "train" not in word
 
 
 def _heading(text: str) -> str:

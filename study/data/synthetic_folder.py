@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from search_spaces.data import Data
 from search_spaces.errors import InputError, listing
-from search_spaces.settings import Data
 from study.data.cohort import Cohort, Row, read_cohort
 from study.data.folds import Division
 from study.data.tables import read_text

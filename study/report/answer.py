@@ -13,7 +13,7 @@ GRADING = ("qwk", "f1", "precision", "recall", "accuracy", "mae", "rmse")
 
 
 def so_far(result: Result) -> str:
-    states = Counter(own.state for own in result.configurations if own.role == "search")
+    states = Counter(own.state for own in result.searched)
     counts = ", ".join(f"{count} {state}" for state, count in states.items()) or "none begun"
     return f"The study is not finished, so there is no answer yet, and no test score. Its configurations: {counts}."
 
@@ -22,9 +22,7 @@ def section(result: Result, best: Best | None) -> list[Block]:
     if best is None:
         return []
     objective, entries = result.settings.objective, best.entries()
-    blocks: list[Block] = []
-    if not best.is_current:
-        blocks.append("This is the answer of the last run that ended. The study has been extended since.")
+    blocks: list[Block] = [*best.cautions()]
     values = {name: dict.fromkeys(setting_text(own.get(name)) for own in best.params_by_fold) for name in best.params}
     if chosen := ", ".join(f"{name} {' or '.join(own)}" for name, own in values.items()):
         blocks.append(f"The winner, chosen on validation patients: {chosen}.")
@@ -49,9 +47,7 @@ def section(result: Result, best: Best | None) -> list[Block]:
                 is_folded=True,
             ),
         ]
-    if best.looks > 1:
-        blocks.append(f"The test patients have scored {best.looks} different winners of this study. Report that.")
-    return blocks + [f"The arm '{name}' has no result." for name in best.failed_arms]
+    return blocks
 
 
 def _about_intervals(best: Best) -> str:

@@ -10,10 +10,12 @@ from PIL import Image
 from analysis import figures
 from analysis.document import Block, Picture
 from analysis.tables import Table
-from search_spaces.metrics import CONSISTENCY, MEMORISED, QUALITY
+from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.best import Best
 from study.entry import Entry
+from study.files import read
 from study.report.cells import spread
+from study.sheets import is_derived
 from study.stages.job import open_array
 
 
@@ -51,11 +53,6 @@ def section(best: Best, derived_pictures: bool) -> list[Block]:
     blocks += _table(
         "memorisation", caption, entries, ("memorised_share", "training_distance", "training_distance/unseen")
     )
-    for name, entry in entries.items():
-        if (share := entry.test.get("memorised_share")) and share["mean"] > MEMORISED:
-            blocks.append(
-                f"Warning: {share['mean']:.0%} of the images of '{name}' are unusually close to a training image."
-            )
     if any(_mixes_csgan_images(own) for own in entries.values()):
         blocks.append(
             "A departure from the ordinal-diffusion paper: the synthetic images mixed into diffusion training come "
@@ -66,9 +63,9 @@ def section(best: Best, derived_pictures: bool) -> list[Block]:
 
 def _pictures(index: int, name: str, entry: Entry, derived_pictures: bool) -> Iterator[Block]:
     if sheet := entry.picture:
-        if entry.settings().augmentation.source == "diffusion" or derived_pictures:
+        if derived_pictures or not is_derived(entry.settings().augmentation.source):
             caption = f"Synthetic sequences of '{name}': the first that fold 0 made, not picked for their looks"
-            yield Picture(f"sequences-{index}", caption, lambda: Image.open(io.BytesIO(sheet.read_bytes())))
+            yield Picture(f"sequences-{index}", caption, lambda: Image.open(io.BytesIO(read(sheet))))
         else:
             yield f"The sequences of '{name}' are edited real images, so only `--derived-pictures` shows them."
     for place in _tested(entry, "umap")[:1]:

@@ -63,7 +63,7 @@ def compute(result: Result) -> list[Block]:
                 f"configuration trained all that it needs, "
                 f"the same folds would have taken {duration(sum(map(seconds, each)))}."
             )
-    searched = [own for own in result.configurations if own.role == "search"]
+    searched = result.searched
     if skipped := sum(result.record.folds - len(own.scores) for own in searched if own.state == "pruned"):
         blocks.append(f"Racing spared a further {skipped} of the search's {len(searched) * result.record.folds} folds.")
     return blocks

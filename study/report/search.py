@@ -14,6 +14,7 @@ from analysis.comparison import paired_gains
 from analysis.cross_validation import Gain
 from analysis.document import Block, Picture
 from analysis.tables import Table
+from search_spaces.settings import Settings
 from search_spaces.space import without_folders
 from study.evidence import predictions
 from study.optuna_view import OptunaView
@@ -83,12 +84,11 @@ def _against_baseline(result: Result, complete: list[Configuration]) -> dict[int
 
 def _effects(result: Result) -> list[Block]:
     settings, race = result.settings, Race(result.record.folds)
-    ended = [own for own in result.configurations if own.role == "search" and own.state in ("complete", "pruned")]
-    merits = [{fold: settings.merits(scores) for fold, scores in own.scores.items()} for own in ended]
-    for own, table in zip(ended, merits, strict=True):
+    ended = [own for own in result.searched if own.state in ("complete", "pruned")]
+    for own in ended:
         if own.state == "complete":
-            race.add(table)
-    estimates = list(zip(ended, map(race.estimate, merits), strict=True))
+            race.add(own.merits(settings))
+    estimates = [(own, race.estimate(own.merits(settings))) for own in ended]
     winners = result.conclusion.winner.numbers if result.conclusion else []
     points = {
         name: [
@@ -107,26 +107,35 @@ def _effects(result: Result) -> list[Block]:
     label = f"validation {settings.objective}"
     caption = "Each setting's effect. A pruned configuration's score is estimated from the folds that it has."
     blocks: list[Block] = [Picture("effects", caption, lambda: figures.effects(points, logarithmic(settings), label))]
+    return blocks + _importances(settings, estimates)
+
+
+def _importances(settings: Settings, estimates: list[tuple[Configuration, list[float]]]) -> list[Block]:
     study = OptunaView(settings).for_proposing(optuna.samplers.RandomSampler(0), estimates)
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         shares = optuna.importance.get_param_importances(study, evaluator=evaluator, target=lambda own: -own.values[0])
-    shares = {name: float(share) for name, share in shares.items()}
-    caption = "How much each setting sets the best 30% of configurations apart (Optuna's PED-ANOVA)."
-    if len(ended) < FEWEST_FOR_IMPORTANCE:
-        caption += f" From only {len(ended)} configurations, this is mostly chance."
+    # PED-ANOVA's smoothing gives some importance even to a setting that never changed.
+    tried = {name: {str(own.params[name]) for own, _ in estimates if name in own.params} for name in shares}
+    varied = {name: float(share) for name, share in shares.items() if len(tried[name]) > 1}
+    if not (total := sum(varied.values())):
+        return []
+    shares = {name: share / total for name, share in varied.items()}
+    caption = "How much each setting that varied sets the best 30% of configurations apart (Optuna's PED-ANOVA)."
+    if len(estimates) < FEWEST_FOR_IMPORTANCE:
+        caption += f" From only {len(estimates)} configurations, this is mostly chance."
     rows = [{"setting": name, "importance": share} for name, share in shares.items()]
-    if shares:
-        blocks.append(Picture("importance", caption, lambda: figures.importances(shares)))
-        blocks.append(Table("importance", "The same as numbers", rows, is_folded=True))
-    return blocks
+    return [
+        Picture("importance", caption, lambda: figures.importances(shares)),
+        Table("importance", "The same as numbers", rows, is_folded=True),
+    ]
 
 
 def _trade_off(result: Result) -> list[Block]:
     names, front = result.settings.objectives, result.pareto()
     if len(names) < 2 or not front:
         return []
-    complete = [own for own in result.configurations if own.role == "search" and own.state == "complete"]
+    complete = [own for own in result.searched if own.state == "complete"]
     points = np.array([[own.value(name) for name in names[:2]] for own in complete])
     rows = [{"#": own.number} | spread(own.summary(), names) for own in front]
     is_on_front = np.array([own in front for own in complete])

@@ -42,7 +42,7 @@ def diffusion(job: Job) -> None:
         return Stack([open_array(folder, "latents.npy") for folder in job.folders(name)] if vae else job.images(name))
 
     real, synthetic = Graded(stack("train"), digits(reads["grades"])), None
-    if job.folders("synthetic"):
+    if job.has("synthetic"):
         made = stack("synthetic")
         cycling = np.arange(len(made)) % real.grade_count  # the csGAN's sequences, one after the other
         synthetic = Graded(made, digits(reads["synthetic_grades"]) if "synthetic_grades" in reads else cycling)
@@ -55,7 +55,7 @@ def sequences(job: Job) -> None:
     reads = job.stage.reads
     maker = SequenceMaker(job.folders("generator")[0], Sampling(**reads["settings"]), job.device)
     sources = training_sources(job.graded(), reads["seed"]) if maker.kind == "csgan" else None
-    with job.result() as out:
+    with job.result(precision=maker.sampler.device.precision) as out:
         shape = (reads["count"], len(reads["levels"]), *maker.image_shape)
         images = np.lib.format.open_memmap(out / IMAGES, "w+", np.uint8, shape)
         maker.fill(images, np.array(reads["levels"]), reads["seed"], sources, job.report)

@@ -85,6 +85,9 @@ class Job:
             self._reported_at = time.monotonic()
             self.on_progress(share, curve or [])
 
+    def has(self, name: str) -> bool:
+        return bool(self.stage.inputs.get(name))
+
     def folders(self, name: str) -> list[Path]:
         return [self.store.open(stage) for stage in self.stage.inputs.get(name, ())]
 

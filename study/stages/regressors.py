@@ -28,7 +28,7 @@ def regressor(job: Job) -> None:
 
     ranked, labelled = None, None
     if reads.get("use") == "ranking":
-        ranked = job.sequences() if job.folders("sequences") else real
+        ranked = job.sequences() if job.has("sequences") else real
     elif reads.get("use") == "labelled":
         made = Stack(job.images("sequences"))
         labelled = Graded(made, np.arange(len(made)) % real.grade_count)
@@ -62,7 +62,7 @@ def consistency(job: Job) -> None:
     """The judges' view of sequences, or of real images. With several judges, plain names are their mean."""
     grades, judges = digits(job.stage.reads["grades"]), job.folders("judges")
     mix = np.bincount(grades)
-    if job.folders("sequences"):
+    if job.has("sequences"):
         sequences = job.sequences()
         order, judged = np.argsort(sequences.stored_levels), []
         for judge in judges:

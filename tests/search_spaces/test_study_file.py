@@ -158,3 +158,9 @@ def test_ranges_step_without_float_error():
     assert values("sampling.steps", Range(low=2, high=4)) == [2, 3, 4]
     logarithmic = {"regressor.listnet_weight": Range(low=0.01, high=100, log=True)}
     assert [point["regressor.listnet_weight"] for point in grid(logarithmic)] == [0.01, 1, 100]
+
+
+def test_a_quoted_share_is_a_number_and_a_preset_in_capitals_is_suggested():
+    assert load_settings("demo", ["splits.test='0.2'"]).splits.test == 0.2
+    with pytest.raises(InputError, match="Did you mean 'cpu'"):
+        load_settings("CPU")

@@ -28,7 +28,7 @@ SMALL = {"splits.folds": 2, "search.space": {}, "evaluation.metrics": [], "augme
 
 
 def table(folder, name):
-    return pd.read_csv(folder / "tables" / f"{name}.csv", index_col=0, float_precision="round_trip")
+    return pd.read_csv(folder / "tables" / f"{name}.csv", index_col=0)
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +81,15 @@ def test_the_reports_numbers_are_scikit_learns_mlflows_and_the_commands(smoke, c
         == {file.stem for file in folder.glob("figures/*.png")}
         >= {"effects", "importance", "levels", "sequences-0"}
     )
+
+
+def test_only_settings_that_varied_have_an_importance(smoke, tmp_path):
+    result = study.load("smoke", smoke.workspace.root)
+    for own in result.searched:
+        own.params["diffusion.min_snr_gamma"] = 1
+    result.report(tmp_path)
+    shares = table(tmp_path, "importance")["importance"]
+    assert "diffusion.min_snr_gamma" not in shares and shares.sum() == pytest.approx(1)
 
 
 def test_a_report_replaces_an_earlier_one_but_no_other_file(own, tmp_path):

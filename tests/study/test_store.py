@@ -86,6 +86,17 @@ def test_a_node_reads_packed_images_from_its_own_private_copy_unless_they_are_on
     assert store.cache.folder.stat().st_mode & 0o077 == 0
 
 
+def test_a_record_can_be_read_while_it_is_replaced(root):
+    files.write_json(file := root / "record.json", 0)
+    seen = []
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(lambda: [files.write_json(file, 2**count) for count in range(60)])
+        while not writer.done():
+            seen.append(files.read_json(file))
+        writer.result()
+    assert seen == sorted(seen) and files.read_json(file) == 2**59
+
+
 def test_a_live_holder_is_respected_and_holders_take_turns(root, monkeypatch):
     monkeypatch.setattr(locks, "BEAT_SECONDS", 0.2)
     lock, inside, counts = Lock(root, "test"), [], []

@@ -85,7 +85,7 @@ def test_adaptive_augmentation_rises_while_d_is_too_sure_and_falls_otherwise():
     assert ada.probability.item() == pytest.approx(0.95)
 
 
-def test_fused_resampling_is_the_same_function_with_the_same_gradients():
+def test_fused_layers_are_the_same_function_with_the_same_gradients():
     from trainables.csgan.networks import DownBlock, UpBlock
 
     torch.manual_seed(0)
@@ -99,7 +99,9 @@ def test_fused_resampling_is_the_same_function_with_the_same_gradients():
         (UpBlock(64, 8, True, 3), [x, style]),
     ]:
         found = []
-        for block.may_fuse in (True, False):
+        for may_fuse in (True, False):
+            for layer in block.modules():
+                layer.may_fuse = may_fuse
             output = tiny.CPU.place(block)(*given)
             loss = output.square().mean() + r1_penalty(output, x) / 1000
             found.append([output, *torch.autograd.grad(loss, [x, *block.parameters()])])

@@ -12,9 +12,10 @@ from search_spaces.errors import InputError
 from search_spaces.models import Sampling
 from tests.trainables import tiny
 from trainables.datasets import stream
+from trainables.devices import Device
 from trainables.diffusion.denoiser import Denoiser
 from trainables.diffusion.embedders import OrdinalEmbedder, TextEmbedder
-from trainables.diffusion.sampling import DiffusionSampler
+from trainables.diffusion.sampling import DiffusionSampler, cubic_timesteps
 from trainables.diffusion.spaces import LatentSpace
 from trainables.diffusion.training import min_snr_weights, shifted_cosine_betas
 from trainables.loop import train
@@ -136,6 +137,35 @@ def test_it_learns_the_levels_and_a_sequence_does_not_depend_on_its_batch(traine
     assert images.mean((1, 2, 3))[::2] == pytest.approx([30, 120, 210], abs=30)
     in_other_company = sampler.images(0, np.array([3, 7]), np.array([2, 0.5]))
     np.testing.assert_allclose(in_other_company[1].astype(int), images[1], atol=1)
+
+
+def test_weights_converted_once_give_the_images_that_autocast_gives(tiny_weights, tmp_path, monkeypatch):
+    tiny.diffusion(checkpoint=tiny_weights / "sd").save(tmp_path)
+
+    def images():
+        sampler = DiffusionSampler(tmp_path, Sampling(steps=3), Device.choose("bf16", gpu=False))
+        return sampler.images(0, np.arange(2), np.array([0, 1.5])), sampler.denoiser.unet.conv_in.weight.dtype
+
+    converted = images()
+    monkeypatch.setattr(Device, "freeze", lambda device, module: device.place(module).eval())
+    plain = images()
+    assert (converted[1], plain[1]) == (torch.bfloat16, torch.float32) and (converted[0] == plain[0]).all()
+
+
+def test_a_few_cubic_steps_come_nearer_to_many_steps_than_a_few_even_ones(trained):
+    def images(solver, steps):
+        sampler = DiffusionSampler(trained, Sampling(solver=solver, steps=steps, guidance_scale=1), tiny.CPU)
+        return sampler.images(0, np.arange(20), np.linspace(0, 2, 20)).astype(int)
+
+    cubic, even = (np.abs(images(solver, 8) - images("dpm", 200)).mean() for solver in ("dpm_cubic", "dpm"))
+    assert cubic < even
+
+
+def test_cubic_timesteps_fall_from_the_last_without_a_repeat():
+    assert cubic_timesteps(8, 1000) == [999, 671, 423, 246, 127, 54, 17, 2]
+    for steps in range(1, 1000):
+        found = cubic_timesteps(steps, 1000)
+        assert len(found) == steps and found[0] == 999 and found[-1] >= 0 and (np.diff(found) < 0).all()
 
 
 def test_guidance_extrapolates_from_the_null_embedding(trained):

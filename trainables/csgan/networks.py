@@ -2,7 +2,7 @@
 
 import math
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_spaces.models import Csgan
+from trainables.devices import WIDE
 
 SLOPE = 0.2
 
@@ -26,28 +27,43 @@ def _widths(settings: Csgan, halvings: int) -> list[int]:
     return [min(settings.width << level, settings.max_width) for level in range(halvings + 1)]
 
 
-def _instance_norm(width: int, affine: bool = True) -> nn.Module:
-    # One group per channel is instance normalisation, and unlike InstanceNorm2d it stays channels-last.
-    return nn.GroupNorm(width, width, affine=affine)
-
-
 def _shortcut(before: int, after: int) -> nn.Module:
     return nn.Identity() if before == after else nn.Conv2d(before, after, 1, bias=False)
 
 
-class Resampling(nn.Module):
-    """A block whose 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
-
-    The two together are one 4x4 convolution of stride 2: the same function, at 4/9 of the work. Making that kernel
-    at every pass pays only for wide layers on large images.
-    """
+class Fusing(nn.Module):
+    """A layer with a second form of the same function, which is cheaper only for wide layers on large images."""
 
     may_fuse = True
 
+    def fuses(self, x: Tensor) -> bool:
+        return self.may_fuse and x.shape[1] >= WIDE and x.shape[2] >= 16
+
+
+class InstanceNorm(Fusing, nn.GroupNorm):
+    """Unlike InstanceNorm2d, a group per channel stays channels-last. `styled` is each image's gain and shift."""
+
+    def __init__(self, width: int, affine: bool = True) -> None:
+        super().__init__(width, width, affine=affine)
+
+    def forward(self, x: Tensor, styled: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        if x.is_cpu and self.fuses(x):
+            # A CPU's kernel vectorises only within a group. Batch normalisation of one image goes across channels.
+            gains, shifts = (own.float() for own in styled) if styled else (repeat(self.weight), repeat(self.bias))
+            each = zip(x.split(1), gains, shifts, strict=False)
+            return torch.cat([F.batch_norm(image, None, None, gain, shift, True) for image, gain, shift in each])
+        normal = super().forward(x)
+        return normal * styled[0][..., None, None] + styled[1][..., None, None] if styled else normal
+
+
+class Resampling(Fusing):
+    """A block whose 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
+
+    The two together are one 4x4 convolution of stride 2, at 4/9 of the work, but its kernel is made at every pass.
+    """
+
     def fused_kernel(self, convolution: Any, x: Tensor) -> Tensor | None:
-        if self.may_fuse and x.shape[1] >= 64 and x.shape[2] >= 16:
-            return F.avg_pool2d(convolution.weight, 2, stride=1, padding=1)
-        return None
+        return F.avg_pool2d(convolution.weight, 2, stride=1, padding=1) if self.fuses(x) else None
 
 
 class DownBlock(Resampling):
@@ -58,7 +74,7 @@ class DownBlock(Resampling):
         pool = [nn.AvgPool2d(2)] if halve else []
 
         def layer(width: int) -> list[nn.Module]:
-            norm = [_instance_norm(before)] if normalise else []
+            norm = [InstanceNorm(before)] if normalise else []
             return [*norm, nn.LeakyReLU(SLOPE), nn.Conv2d(before, width, 3, padding=1)]
 
         self.branch = nn.Sequential(*layer(before), *pool, *layer(after))
@@ -79,12 +95,12 @@ class StyledLayer(nn.Module):
 
     def __init__(self, width: int, style_size: int) -> None:
         super().__init__()
-        self.norm = _instance_norm(width, affine=False)
+        self.norm = InstanceNorm(width, affine=False)
         self.affine = nn.Linear(style_size, 2 * width)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        gain, shift = self.affine(style)[..., None, None].chunk(2, dim=1)
-        return F.leaky_relu(self.norm(x) * (1 + gain) + shift, SLOPE)
+        gain, shift = self.affine(style).chunk(2, dim=1)
+        return F.leaky_relu(self.norm(x, (1 + gain, shift)), SLOPE)
 
 
 class UpBlock(Resampling):
@@ -124,7 +140,7 @@ class Generator(nn.Module):
         self.up = nn.ModuleList(UpBlock(b, a, resize, settings.style_size) for a, b, resize in reversed(blocks))
         paint = nn.Conv2d(widths[0], channels * settings.patch**2, 1)
         # Normalising a change would force it to vary over the image as much for a near grade as for a far one.
-        norm = nn.Identity() if settings.residual else _instance_norm(widths[0])
+        norm = nn.Identity() if settings.residual else InstanceNorm(widths[0])
         self.paint = nn.Sequential(norm, nn.LeakyReLU(SLOPE), paint, nn.PixelShuffle(settings.patch))
         self.residual = settings.residual
         initialise(self)

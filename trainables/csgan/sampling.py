@@ -16,7 +16,8 @@ from trainables.saving import read_description, read_weights
 class CsganSampler:
     def __init__(self, folder: Path, device: Device) -> None:
         description = read_description(folder)
-        self.settings, self.device = Csgan(**description["settings"]), device
+        self.settings = Csgan(**description["settings"])
+        self.device = device.for_width(self.settings.width)
         self.translator = Translator(self.settings, description["channels"], description["grade_count"])
         self.translator.load_state_dict(read_weights(folder))
         device.place(self.translator).eval()

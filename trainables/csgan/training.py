@@ -75,6 +75,7 @@ class AdaptiveAugmentation(nn.Module):
 
 class CsganTrainer:
     def __init__(self, settings: Csgan, real: Graded, device: Device, seed: int, mirror: bool = True) -> None:
+        device = device.for_width(settings.width)
         if device.precision == "fp16":  # R1's squared gradients leave its range
             device = replace(device, precision="fp32")
         self.settings, self.device, self.seed, self.steps, self.mirror = settings, device, seed, settings.steps, mirror

@@ -21,16 +21,21 @@ INVERSION_STEPS = 50
 INVERSION_NOISE = 0.15
 
 
+def cubic_timesteps(steps: int, total: int) -> list[int]:
+    """Distinct, from the last down. A few even steps end at a noise that leaves a small model's images mottled."""
+    return [left - 1 + round((total - steps) * (left / steps) ** 3) for left in range(steps, 0, -1)]
+
+
 class DiffusionSampler:
     def __init__(self, folder: Path, settings: Sampling, device: Device) -> None:
         description = read_description(folder)
-        self.settings, self.device = settings, device
+        self.settings, self.device = settings, device.for_width(description["unet"]["block_out_channels"][0])
         self.schedule, self.sample_shape = description["scheduler"], description["sample_shape"]
         with torch.device("meta"):  # skips initialising weights that are about to be replaced
             unet = UNet2DConditionModel.from_config(description["unet"])
         self.denoiser = Denoiser(unet, description["embedder"], description["grade_count"], folder)
         self.denoiser.load_state_dict(read_weights(folder), assign=True)
-        device.place(self.denoiser).eval()
+        self.device.freeze(self.denoiser)
         self.space: LatentSpace | PixelSpace = PixelSpace(description["patch"])
         if (folder / "vae").exists():
             self.space = LatentSpace(folder / "vae", description["channels"], device)
@@ -46,8 +51,7 @@ class DiffusionSampler:
         for timestep in solver.timesteps:
             output = self._guided(sample, timestep, wanted, self.settings.guidance_scale)
             sample = solver.step(output, timestep, sample, generator=generators).prev_sample
-        with self.device.autocast():
-            return to_pixels(self.space.decode(sample))
+        return to_pixels(self.space.decode(sample))
 
     @torch.no_grad()
     def edit(self, pixels: np.ndarray, level: float, levels: np.ndarray) -> np.ndarray:
@@ -55,21 +59,17 @@ class DiffusionSampler:
 
         Both ways are unguided. Guidance on the way back would change the image at its own level too.
         """
-        with self.device.autocast():
-            sample = self.space.encode(self.device.images(pixels[None]))
+        sample = self.space.encode(self.device.images(pixels[None]))
         alphas = DDPMScheduler.from_config(self.schedule).alphas_cumprod
         first = int((1 - alphas < INVERSION_NOISE**2).sum())
-        timesteps, signal = (
-            torch.linspace(first, len(alphas) - 1, INVERSION_STEPS + 1).long()[:-1],
-            alphas[first].sqrt(),
-        )
+        timesteps = torch.linspace(first, len(alphas) - 1, INVERSION_STEPS + 1).long()[:-1]
+        signal = alphas[first].sqrt()
         noise = self._walk(sample * signal, alphas, timesteps, np.array([level]))
         edited = []
         for start in range(0, len(levels), self.settings.batch_size):
             few = levels[start : start + self.settings.batch_size]
             sample = self._walk(noise.expand(len(few), -1, -1, -1), alphas, timesteps.flip(0), few)
-            with self.device.autocast():
-                edited.append(to_pixels(self.space.decode(sample / signal)))
+            edited.append(to_pixels(self.space.decode(sample / signal)))
         return np.concatenate(edited)
 
     def _walk(self, sample: Tensor, alphas: Tensor, timesteps: Tensor, levels: np.ndarray) -> Tensor:
@@ -90,7 +90,10 @@ class DiffusionSampler:
     def _solver(self) -> Any:
         kind = DDPMScheduler if self.settings.solver == "ddpm" else DPMSolverMultistepScheduler
         solver = kind.from_config(self.schedule)
-        solver.set_timesteps(self.settings.steps)
+        if self.settings.solver == "dpm_cubic":
+            solver.set_timesteps(timesteps=cubic_timesteps(self.settings.steps, solver.config.num_train_timesteps))
+        else:
+            solver.set_timesteps(self.settings.steps)
         return solver
 
     def _guided(self, sample: Tensor, timestep: Tensor, levels: Tensor, scale: float) -> Tensor:

@@ -28,9 +28,8 @@ class LatentSpace:
     def __init__(self, folder: Path, channels: int, device: Device) -> None:
         from diffusers import AutoencoderKL
 
-        vae = load_pretrained(AutoencoderKL, folder)
-        self.vae = device.place(vae).eval().requires_grad_(False)
-        self.channels, self.device, self.scale = channels, device, vae.config.scaling_factor
+        self.vae = device.freeze(load_pretrained(AutoencoderKL, folder))
+        self.channels, self.device, self.scale = channels, device, self.vae.config.scaling_factor
 
     def posterior(self, images: Tensor) -> Tensor:
         """Mean and deviation, (batch, 2, channel, height, width)."""
@@ -43,9 +42,11 @@ class LatentSpace:
         return np.stack([self.device.infer(self.posterior, view, batch_size=16) for view in views], axis=1)
 
     def encode(self, images: Tensor) -> Tensor:
-        return self.posterior(images)[:, 0]
+        with self.device.autocast():
+            return self.posterior(images)[:, 0]
 
     def decode(self, samples: Tensor) -> Tensor:
         # The decoder's activations are far larger than the U-Net's, so it takes fewer images at once.
-        images = torch.cat([self.vae.decode(few / self.scale).sample.float() for few in samples.split(8)])
+        with self.device.autocast():
+            images = torch.cat([self.vae.decode(few / self.scale).sample.float() for few in samples.split(8)])
         return images.mean(1, keepdim=True) if self.channels == 1 else images

@@ -58,7 +58,7 @@ class DiffusionTrainer:
         vae: Path | None = None,
         mirror: bool = True,
     ) -> None:
-        self.settings, self.device, self.seed, self.steps, self.mirror = settings, device, seed, settings.steps, mirror
+        self.settings, self.seed, self.steps, self.mirror = settings, seed, settings.steps, mirror
         self.real, self.synthetic, self.shape, self.checkpoint, self.vae = real, synthetic, shape, checkpoint, vae
         self.data = Stack([*real.images.arrays, *(synthetic.images.arrays if synthetic else ())])
         size, channels = shape
@@ -76,6 +76,7 @@ class DiffusionTrainer:
                 timestep_spacing="trailing",
                 clip_sample=not vae,
             )
+        self.device = device.for_width(unet.config.block_out_channels[0])
         if settings.gradient_checkpointing:
             unet.enable_gradient_checkpointing()
         self.denoiser = device.place(Denoiser(unet, settings.embedder, real.grade_count, checkpoint)).train()

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import study
+from search_spaces.data import Data
 from search_spaces.errors import InputError
-from search_spaces.settings import Data
 from study.data.cohort import read_cohort
 from study.data.phantom import frames
 from tests.cohorts import from_folder, write_cohort

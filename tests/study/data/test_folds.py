@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from search_spaces.data import Splits
 from search_spaces.errors import InputError
-from search_spaces.settings import Splits
 from study.data.cohort import Cohort, Row
 from study.data.folds import divide
 

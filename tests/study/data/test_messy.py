@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import study
+from search_spaces.data import Columns, Data, Splits
 from search_spaces.errors import InputError
-from search_spaces.settings import Columns, Data, Splits
 from study.data.cohort import Cohort, Row, read_cohort
 from study.data.folds import divide
 from study.data.manifest import list_manifest
@@ -46,6 +46,35 @@ def test_a_workbook_with_its_own_headings_gives_what_the_folders_give(written, c
         content(tmp_path / "list.XLSX")
     with pytest.raises(InputError, match="has no column 'Person'"):
         content(tmp_path / "list.XLSX", columns=columns | {"patient": "Person"}, one_image_per_patient=True)
+
+
+@pytest.mark.parametrize("where", ["images", "images/workspace"])
+def test_a_workspace_among_the_images_is_not_read_as_data(where, warm_ray, tmp_path):
+    write_cohort(tmp_path / "images")
+    overrides = from_folder(tmp_path / "images") | {
+        "splits.folds": 1,
+        "search.space": {},
+        "augmentation.source": "csgan",
+    }
+    before = study.check("smoke", tmp_path / where, overrides)
+    assert study.run("smoke", tmp_path / where, overrides, quiet=True).best().picture.exists()
+    after = study.check("smoke", tmp_path / where, overrides)
+    assert (after["grades"], after["left_out"], after["planned"]) == (before["grades"], {}, {})
+
+
+def test_a_split_that_may_mean_held_out_is_never_taken_for_training(tmp_path):
+    def side(split):
+        (tmp_path / "list.csv").write_text(f"path,patient,grade,split\na.png,1,0,{split}\n", encoding="utf-8")
+        return list_manifest(tmp_path / "list.csv", Columns())[0].side
+
+    assert list(map(side, ["Test set", "VAL", "train_and_validation", "fold 2", ""])) == [
+        "test",
+        "validation",
+        *[None] * 3,
+    ]
+    for split in ("test.", "tset", "Test 2", "hold-out", "external", "valdation", "\uff54\uff45\uff53\uff54"):
+        with pytest.raises(InputError, match=r"list\.csv, line 2: the split .* is unclear"):
+            side(split)
 
 
 def test_a_workbooks_ids_are_read_as_they_are_shown(tmp_path):
