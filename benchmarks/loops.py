@@ -4,10 +4,12 @@ python -m benchmarks.loops [ROW ...] [--size small|large]
 """
 
 import argparse
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -24,14 +26,17 @@ from search_spaces.study_file import load_settings
 from study.data.phantom import frames
 from trainables.csgan.training import CsganTrainer
 from trainables.datasets import Graded, Stack
-from trainables.devices import Device
+from trainables.devices import Device, to_pixels
 from trainables.diffusion.sampling import DiffusionSampler
 from trainables.diffusion.spaces import LatentSpace
 from trainables.diffusion.training import DiffusionTrainer
+from trainables.memory import HUGE_PAGES
 from trainables.regressor.training import RegressorTrainer
 
 ROWS = ("diffusion_train", "diffusion_sample", "csgan_train", "regressor_train", "fid")
 FULL_SHAPE_BYTES = 20e9
+TURNS = 3
+"""Quick cases take turns, and each side keeps its best, since other load on a machine only ever slows it."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +118,9 @@ def _our_sampling(case: Case, folder: Path, device: Device) -> float:
     sampling, count = case.settings.sampling, case.settings.sampling.batch_size
     steps = sampling.steps if case.rounds > 1 else 2
     sampler = DiffusionSampler(folder, sampling.model_copy(update={"steps": steps}), device)
-    whole = step_seconds(lambda _: sampler.images(0, np.arange(count), np.full(count, 1.5)), 1, case.rounds)
-    with torch.no_grad():
-        decoding = seconds(lambda: sampler.space.decode(torch.randn(count, *sampler.sample_shape, device=device.where)))
-    return (whole - decoding) * sampling.steps / steps + decoding
+    denoising = step_seconds(lambda _: sampler.denoised(0, np.arange(count), np.full(count, 1.5)), 1, case.rounds)
+    sample = torch.randn(count, *sampler.sample_shape, device=device.where)
+    return denoising * sampling.steps / steps + step_seconds(lambda _: to_pixels(sampler.space.decode(sample)), 1)
 
 
 def stock(row: str, case: Case, workers: int) -> float:
@@ -162,8 +166,12 @@ def measure(row: str, size: str, folder: Path) -> dict[str, Any]:
     case = make_case(row, size, folder)
     # The baseline loads its images in whichever way is faster here. Where a step takes seconds, that cannot matter.
     ways = (0, CORES) if case.steps > 4 and row != "diffusion_sample" else (0,)
-    theirs = min(apart(stock, *([row, case, workers] for workers in ways)))
-    mine = apart(ours, *([row, case, own] for own in dict.fromkeys([Device.choose().precision, "fp32"])))
+    precisions, turns = ["auto"] if Device.choose().precision == "fp32" else ["auto", "fp32"], []
+    for _ in range(TURNS if case.rounds > 1 else 1):
+        baseline = min(apart(stock, *([row, case, workers] for workers in ways)))
+        with patch.dict(os.environ, [HUGE_PAGES]):  # as in a study's workers
+            turns.append([baseline, *apart(ours, *([row, case, own] for own in precisions))])
+    theirs, *mine = np.min(turns, axis=0)
     times = {"baseline_seconds": theirs, "our_seconds": mine[0]}
     return {"ratio": theirs / mine[0], "ratio_at_equal_precision": theirs / mine[-1], **times}
 

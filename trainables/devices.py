@@ -42,7 +42,7 @@ class Device:
         return cls(where, fastest if precision == "auto" else precision, precision == "auto")
 
     def for_width(self, channels: int) -> Self:
-        """On a CPU, `auto` keeps a narrow generator in fp32: converting its tensors costs more than bf16 saves."""
+        """On a CPU, `auto` keeps a narrow network in fp32: converting its tensors costs more than bf16 saves."""
         is_slower = self.is_auto and self.where.type == "cpu" and channels < WIDE
         return replace(self, precision="fp32") if is_slower else self
 

@@ -1,5 +1,6 @@
 """A stage as a worker meets it."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from study.records import Curve
 from study.stage import KINDS, Stage
 from study.store import SCORES, Store, Stored
 from trainables.datasets import Graded, Sequences, Stack
+from trainables.memory import HUGE_PAGES
 
 if TYPE_CHECKING:
     from trainables.devices import Device
@@ -55,6 +57,7 @@ class Job:
 
     def run(self) -> None:
         """Compute the stage and commit its result. Raises MemoryError for every kind of exhausted memory."""
+        os.environ.setdefault(*HUGE_PAGES)
         self._started, self._reported_at = time.monotonic(), 0.0
         self._marks: list[tuple[float, float]] = []
         if self.on_progress:

@@ -46,34 +46,33 @@ def regressor(job: Job) -> None:
     )
     curve = job.train(trainer)
     severities = trainer.kept.predictions.numpy()
-    with job.result(grading_scores(grades, severities, real.grade_count)) as out:
+    with job.result(grading_scores(grades, severities, real.grade_count), precision=trainer.device.precision) as out:
         trainer.save(out)
         np.save(out / "predictions.npy", severities)
         write_json(out / "curve.json", curve)
 
 
 def predictions(job: Job) -> None:
-    data = job.graded("images")
-    severities = job.device.infer(_grader(job, job.folders("regressor")[0]), job.images("images")[0])
+    data, grader = job.graded("images"), _grader(job, job.folders("regressor")[0])
+    severities = job.device.infer(grader, job.images("images")[0])
     job.commit(grading_scores(data.grades, severities, data.grade_count), predictions=severities)
 
 
 def consistency(job: Job) -> None:
     """The judges' view of sequences, or of real images. With several judges, plain names are their mean."""
-    grades, judges = digits(job.stage.reads["grades"]), job.folders("judges")
+    grades, judges = digits(job.stage.reads["grades"]), [_grader(job, own) for own in job.folders("judges")]
     mix = np.bincount(grades)
     if job.has("sequences"):
         sequences = job.sequences()
         order, judged = np.argsort(sequences.stored_levels), []
         for judge in judges:
-            grader = _grader(job, judge)
-            tiers = [job.device.infer(grader, tier).reshape(len(sequences), -1) for tier in job.images("sequences")]
+            tiers = [job.device.infer(judge, tier).reshape(len(sequences), -1) for tier in job.images("sequences")]
             judged.append(np.concatenate(tiers, axis=1)[:, order])
         each = [consistency_scores(sequences.levels, outputs, mix) for outputs in judged]
         whole_grades = sequences.arrays[0][:MOST_COMPARED]
         scores = {"anatomy": anatomy(whole_grades[:, 0], whole_grades[:, -1])}
     else:
-        judged = [job.device.infer(_grader(job, judge), job.images("images")[0]) for judge in judges]
+        judged = [job.device.infer(judge, job.images("images")[0]) for judge in judges]
         each, scores = [judged_scores(grades, outputs, len(mix)) for outputs in judged], {}
     scores |= {name: statistics.fmean(own[name] for own in each) for name in each[0]}
     if len(each) > 1:
@@ -95,4 +94,7 @@ def umap(job: Job) -> None:
 
 
 def _grader(job: Job, folder: Path) -> Grader:
-    return job.device.place(Grader.load(folder))
+    """From here on, the job computes at the precision that suits it."""
+    grader = job.device.place(Grader.load(folder))
+    job.device = job.device.for_width(grader.width)
+    return grader

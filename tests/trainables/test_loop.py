@@ -86,9 +86,9 @@ def test_every_model_trains_resumes_and_runs_on_grey_images_with_two_grades(
             assert maker.sampler.edit(images[0, 0], 0, np.array([0, 1])).shape == (2, 16, 16, 1)
 
 
-def test_only_auto_gives_up_bf16_for_a_narrow_generator_and_only_on_a_cpu():
+def test_only_auto_gives_up_bf16_for_a_narrow_network_and_only_on_a_cpu():
     auto, asked = Device(torch.device("cpu"), "bf16", is_auto=True), Device.choose("bf16", gpu=False)
-    for kind in ("csgan", "diffusion"):
+    for kind in tiny.TRAINERS:
         assert [tiny.TRAINERS[kind](own).device.precision for own in (auto, asked)] == ["fp32", "bf16"]
     assert auto.for_width(64).precision == Device(torch.device("cuda"), "bf16", True).for_width(8).precision == "bf16"
 

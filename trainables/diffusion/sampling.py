@@ -43,6 +43,10 @@ class DiffusionSampler:
     @torch.no_grad()
     def images(self, seed: int, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """One image per level. A sequence's number fixes its starting noise and each step's, and so its anatomy."""
+        return to_pixels(self.space.decode(self.denoised(seed, numbers, levels)))
+
+    @torch.no_grad()
+    def denoised(self, seed: int, numbers: np.ndarray, levels: np.ndarray) -> Tensor:
         seeds = [int(stream(seed, "noise", number).integers(2**62)) for number in numbers]
         generators = [torch.Generator().manual_seed(own) for own in seeds]
         sample = torch.stack([torch.randn(self.sample_shape, generator=own) for own in generators])
@@ -51,7 +55,7 @@ class DiffusionSampler:
         for timestep in solver.timesteps:
             output = self._guided(sample, timestep, wanted, self.settings.guidance_scale)
             sample = solver.step(output, timestep, sample, generator=generators).prev_sample
-        return to_pixels(self.space.decode(sample))
+        return sample
 
     @torch.no_grad()
     def edit(self, pixels: np.ndarray, level: float, levels: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ class Ensemble:
 
     def severities(self, pixels: np.ndarray) -> np.ndarray:
         """Each fold's output for preprocessed images, (fold, image)."""
-        return np.stack([self.device.infer(grader, pixels) for grader in self.graders])
+        return np.stack([self.device.for_width(own.width).infer(own, pixels) for own in self.graders])
 
     def predict(self, images: ImageFile | Sequence[ImageFile]) -> pd.DataFrame:
         """A row per image: `severity` (0 is the mildest grade), the nearest `grade`'s name, and the folds' `spread`."""

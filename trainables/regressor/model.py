@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.models import Regressor
+from trainables.devices import WIDE
 from trainables.saving import read_description, read_weights
 
 
@@ -47,7 +48,7 @@ class Grader(nn.Module):
             "channels": channels,
             "grade_count": grade_count,
         }
-        self.middle = (grade_count - 1) / 2
+        self.middle, self.width = (grade_count - 1) / 2, settings.width or WIDE
         card: Any = timm.models.get_pretrained_cfg(settings.backbone)
         options: dict[str, Any] = {"num_classes": 1, "in_chans": channels}
         if card and card.fixed_input_size:

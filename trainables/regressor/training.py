@@ -54,12 +54,13 @@ class RegressorTrainer:
         pretrained: Path | None = None,
         mirror: bool = True,
     ) -> None:
-        self.settings, self.device, self.seed, self.steps, self.mirror = settings, device, seed, settings.steps, mirror
+        self.settings, self.seed, self.steps, self.mirror = settings, seed, settings.steps, mirror
         self.real, self.ranked, self.labelled = real, ranked, labelled
         self.validation, self.score = validation, score
         torch.manual_seed(seed)
         size, channels = real.images.shape[2:]
         self.grader = device.place(Grader(settings, size, channels, real.grade_count, pretrained))
+        self.device = device.for_width(self.grader.width)
         self.optimiser = Optimiser(self.grader.parameters(), device, settings.learning_rate, settings.weight_decay)
         self.kept = Kept(self.grader, len(validation))
         self.state = {"grader": self.grader, "optimiser": self.optimiser, "kept": self.kept}
