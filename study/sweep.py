@@ -3,6 +3,7 @@
 import itertools
 import json
 import tempfile
+import time
 from collections import Counter, deque
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ TUNE_ENVIRONMENT = {
 }
 ON_THE_HEAD = {"node:__internal_head__": 0.001}  # where no pre-emption ends a trial, and none keeps a GPU node up
 GROWTH = 1.5
+PULSE_SECONDS = 0.3
 
 
 def trial(config: dict[str, Any]) -> None:
@@ -53,7 +55,7 @@ class Sweep(Searcher):
         self.trials: dict[str, int] = {}
         self.without_trial = deque[int]()
         self.heard = Counter[int]()
-        self.nodes = engine.nodes
+        self.nodes, self.polled_at = engine.nodes, 0.0
 
     def run(self) -> None:
         """Score the configurations that are unfinished, then those that the search proposes."""
@@ -74,11 +76,12 @@ class Sweep(Searcher):
                 raise cause or error from None
 
     def suggest(self, trial_id: str) -> Any:
-        """Tune asks several times a second, which is also the sweep's pulse."""
-        finished = self.engine.poll()
-        self.pacer.finished(finished)
-        if finished or self.nodes != self.engine.nodes:
-            self._advance()
+        """Tune asks many times a second, which also gives the sweep its pulse."""
+        if time.monotonic() - self.polled_at > PULSE_SECONDS:
+            self.pacer.finished(finished := self.engine.poll())
+            self.polled_at = time.monotonic()
+            if finished or self.nodes != self.engine.nodes:
+                self._advance()
         while self.without_trial:
             if (number := self.without_trial.popleft()) in self.pacer.entrants:
                 self.trials[trial_id] = number

@@ -74,8 +74,7 @@ def train(
     every = math.ceil(trainer.steps / CURVE_POINTS)
     saved_at = time.monotonic()
     for step in range(start, trainer.steps):
-        # Layers with dropout draw from torch's global generator.
-        torch.manual_seed(int(stream(trainer.seed, "dropout", step).integers(2**62)) + rank())
+        _seed_dropout(int(stream(trainer.seed, "dropout", step).integers(2**62)) + rank())
         losses = trainer.step(step)
         done = step + 1
         # Reading a loss waits for the GPU, so only the curve's points are read.
@@ -87,6 +86,13 @@ def train(
             checkpoint.write(trainer, done, curve)
             saved_at = time.monotonic()
     return curve
+
+
+def _seed_dropout(seed: int) -> None:
+    """Not by `torch.manual_seed`, which takes a stack trace for every kind of device that is not in use."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
 
 
 def _finite(losses: dict[str, Tensor], done: int) -> dict[str, float]:
