@@ -5,8 +5,9 @@ import math
 import numpy as np
 from scipy.stats import rankdata
 
-from analysis.grading import agreement_scores, error_scores, to_grades
+from analysis.grading import agreement_scores, error_scores
 from analysis.likeness import thumbnails, unit_rows
+from search_spaces.scale import to_grades
 
 KEPT_SHARE = 0.8
 

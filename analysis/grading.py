@@ -3,10 +3,7 @@
 import numpy as np
 from sklearn.metrics import cohen_kappa_score, precision_recall_fscore_support
 
-
-def to_grades(severities: np.ndarray, grade_count: int) -> np.ndarray:
-    """The nearest grade on the scale, halves going up."""
-    return np.floor(severities + 0.5).clip(0, grade_count - 1).astype(int)
+from search_spaces.scale import to_grades
 
 
 def error_scores(truth: np.ndarray, severities: np.ndarray) -> dict[str, float]:

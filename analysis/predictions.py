@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
 
 from analysis.cross_validation import Summary, summarise
-from analysis.grading import grading_scores, to_grades
+from analysis.grading import grading_scores
 from search_spaces.errors import InputError
+from search_spaces.scale import to_grades
 
 
 @dataclass(frozen=True)

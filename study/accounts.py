@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from study.records import Ledger, Running
-from study.stage import Stage, walk
+from study.stage import Stage, kind_of, walk
 from study.store import Store
 from study.workspace import Revision, StudyFolder, Workspace, write_record
 
@@ -39,7 +39,7 @@ class Accounts:
 
     def update(self, finished: Sequence[str], running: Mapping[str, Running]) -> None:
         for place in finished:
-            tally = self.ledger.tally(place.partition("/")[0])
+            tally = self.ledger.tally(kind_of(place))
             tally.computed += 1
             tally.seconds += self.store.facts(place)["seconds"]
             tally.work += self.work.get(place, 0)
@@ -55,7 +55,7 @@ class Accounts:
             if place in self.fresh:
                 self.fresh.remove(place)
             else:
-                self.ledger.tally(place.partition("/")[0]).reused += 1
+                self.ledger.tally(kind_of(place)).reused += 1
 
     def save(self) -> None:
         self.saved_at = time.monotonic()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from search_spaces.errors import InputError
 from search_spaces.study_file import Overrides, load_settings, restore_settings
 from study.result import Result
-from study.workspace import Workspace
+from study.workspace import MARKER, Workspace
 
 if TYPE_CHECKING:
     from study.prediction import Graded
@@ -110,7 +110,7 @@ def gc(workspace: Place = None, confirm: Callable[[dict[str, int]], bool] = lamb
     from study import garbage
 
     place = Workspace(workspace)
-    if not (place.root / "workspace.json").exists():
+    if not (place.root / MARKER).exists():
         raise InputError(f"{place.root} is no workspace. Give --workspace.")
     found = garbage.unneeded(place)
     removed = garbage.collect(place, found) if found and confirm(found) else []

@@ -148,11 +148,8 @@ class Broker:
         self.latest.finished.append(place)
 
     async def _compute(self, stage: Stage) -> None:
-        place, own, me = (
-            str(stage),
-            allocate(self.provision, stage, self.nodes),
-            ray.get_runtime_context().current_actor,
-        )
+        place, own = str(stage), allocate(self.provision, stage, self.nodes)
+        me = ray.get_runtime_context().current_actor
         seconds = self.provision.resources.checkpoint_seconds
         job = Job(stage, self.store, self.scratch / stage.key, own.cpus, self.cuda and own.gpus > 0, seconds)
         job = replace(job, gpu_share=own.gpus, on_progress=lambda share, curve: me.progress.remote(place, share, curve))

@@ -9,6 +9,7 @@ from search_spaces.settings import Settings
 from search_spaces.space import Params
 from study.lineage import Lineage
 from study.records import Configuration, Finalist
+from study.stage import kind_of, of_kind
 from study.workspace import picture_name
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Entry:
             params=[own.params for _ in folds],
             validation=[own.scores[fold] for fold in folds],
             test=[],
-            regressors=[place for places in own.targets for place in places if place.startswith("regressor/")],
+            regressors=[place for places in own.targets for place in of_kind("regressor", places)],
             generators=[next(iter(lineage.trainings(places)), None) for places in own.targets],
             sources=[[census.parts[name].pack for name in fold.train] for fold in census.folds],
         )
@@ -91,14 +92,12 @@ class Entry:
         if place is None:
             raise InputError(f"This configuration has no generator: its source is {settings.augmentation.source}.")
         sources = None
-        if place.startswith("csgan/"):
+        if kind_of(place) == "csgan":
             packs = [open_array(self.stored(pack)) for pack in self.finalist.sources[fold]]
             sources = Graded(Stack(packs), digits(self.result.workspace.store.facts(place)["reads"]["grades"]))
         preprocessing = Preprocessing(**self.result.record.preprocessing)
-        grader, device = (
-            self.regressor(fold) if self.finalist.regressors else None,
-            Device.choose(settings.resources.precision),
-        )
+        grader = self.regressor(fold) if self.finalist.regressors else None
+        device = Device.choose(settings.resources.precision)
         return Progressions(self.stored(place), settings.sampling, preprocessing, device, sources, grader)
 
     def export(self, folder: str | Path) -> dict[str, Path]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from analysis.predictions import Predictions
 from study.records import Census
+from study.stage import kind_of
 from study.stages.job import digits, open_array
 from study.store import Store
 
@@ -14,7 +15,7 @@ def predictions(store: Store, census: Census, places: Sequence[str]) -> list[Pre
     """A fold each: a regressor's own on its validation patients, or a `predictions` stage's on the test patients."""
     found = []
     for fold, place in zip(census.folds, places, strict=True):
-        part = census.parts[fold.validation if place.startswith("regressor/") else fold.test]
+        part = census.parts[fold.validation if kind_of(place) == "regressor" else fold.test]
         severities = np.array(open_array(store.open(place), "predictions.npy"))
         found.append(Predictions(digits(part.grades), severities, np.array(part.patients), census.grade_count))
     return found

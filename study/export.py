@@ -15,6 +15,7 @@ from mlflow.types.schema import Array, DataType
 from cluster.session import PACKAGES, environment
 from study.entry import Entry
 from study.outputs import make_folder, require_empty
+from study.stage import kind_of
 
 NEEDS = ("mlflow", "numpy", "pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision")
 SIGNATURES = {
@@ -42,7 +43,7 @@ def export(entry: Entry, folder: Path) -> dict[str, Path]:
     make_folder(folder)
     written = dict(export_models(entry, folder))
     for fold, place in enumerate(entry.finalist.generators):
-        if place and place.startswith("diffusion/"):
+        if place and kind_of(place) == "diffusion":
             from trainables.diffusion.layout import save_pretrained
 
             written["diffusers"] = folder / "diffusers"

@@ -10,11 +10,12 @@ from search_spaces.metrics import FEATURE_FAMILIES, METRICS
 from search_spaces.models import Regressor
 from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
+from study.backbones import backbone_weights
 from study.data.cohort import Cohort, Row
 from study.data.folds import Division
 from study.data.synthetic_folder import read_synthetic
 from study.stage import Stage, digest
-from study.weights import Revisions, Weights, backbone_weights
+from study.weights import Revisions, Weights
 from trainables.datasets import stream
 from trainables.preprocessing import Preprocessing
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from search_spaces.resources import GENERATORS
+from study.stage import kind_of, of_kind
 from study.store import Store
 
 
@@ -28,11 +29,11 @@ class Lineage:
 
     def trainings(self, places: Iterable[str]) -> list[str]:
         """The generators behind these results, the one that they draw from first."""
-        return [place for place in self.behind(places) if place.startswith(GENERATORS)]
+        return [place for place in self.behind(places) if kind_of(place) in GENERATORS]
 
     def sequences(self, places: Iterable[str]) -> list[str]:
         """The levels of the sequences that these results read from that generator."""
         behind = self.behind(places)
-        made = [place for place in behind if place.startswith("sequences/")]
+        made = of_kind("sequences", behind)
         readers = (self.facts(place)["inputs"].get("sequences") for place in behind)
         return next(filter(None, readers), made[:1])

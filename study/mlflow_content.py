@@ -16,7 +16,7 @@ from study.mlflow_runs import ALIAS, Runs, registered_name
 from study.records import Configuration, Curve, Running, StudyRecord
 from study.result import Result
 from study.sheets import is_derived, sequence_sheet, source_of
-from study.stage import digest
+from study.stage import digest, kind_of, of_kind
 from study.store import Damaged, Store
 
 STATUSES = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
@@ -84,7 +84,7 @@ class Content:
         for fold in range(folds):
             at, targets = f"{place}/{fold}", own.targets[fold] if own.targets else []
             title, level, index = f"#{own.number} fold {fold}", {"study.level": "fold"}, {"fold": fold}
-            regressor = next((stage for stage in targets if stage.startswith("regressor/")), "")
+            regressor = next(iter(of_kind("regressor", targets)), "")
             if fold in own.scores and not runs.is_final(at):
                 # Under names of their own, so that sorting by a metric never sets one fold above whole configurations.
                 metrics = {f"fold_{name}": value for name, value in own.scores[fold].items()}
@@ -105,7 +105,7 @@ class Content:
         lineage, links, tags = Lineage(self.store), [], {}
         for fold in sorted(own.scores) if own.targets else ():
             for training in lineage.trainings(own.targets[fold]):
-                at, kind = self._training_place(training), training.partition("/")[0]
+                at, kind = self._training_place(training), kind_of(training)
                 if not self.runs.is_final(at):
                     self._training(training, "FINISHED", self._curve(training))
                 links.append(f"[{kind}, fold {fold}]({self.runs.link(at)})")

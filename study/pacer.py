@@ -50,10 +50,8 @@ class Pacer:
         while True:
             if due := next(self._due(), None):
                 yield self._open(*due)
-            elif (
-                load := sum(map(self.load, self.ready()))
-            ) > supply + 1e-9:  # one stage too many is ready for the first free slot
-                return
+            elif (load := sum(map(self.load, self.ready()))) > supply + 1e-9:
+                return  # one stage too many is ready for the first free slot
             elif len(self.entrants) < MOST_AT_ONCE and (own := self._newcomer()):
                 self._enter(own)
             elif load < supply - 1e-9 and (spare := next(self._spare(), None)):

@@ -10,6 +10,7 @@ from functools import cached_property
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Space, condition, landmarks
+from study.backbones import try_backbone
 from study.conclusion import final_stages
 from study.continuation import incomparable_changes
 from study.data.cohort import read_cohort
@@ -151,7 +152,7 @@ def _check_configuration(graph: Graph, settings: Settings) -> None:
     stages = walk(stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group)
     _check_sizes(settings, stages.values())
     for own in (settings.regressor, *settings.judges()):
-        graph.revisions.try_backbone(own, graph.cohort.preprocessing)
+        try_backbone(own, graph.cohort.preprocessing)
 
 
 def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:

@@ -14,6 +14,7 @@ from analysis.cross_validation import Summary
 from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.best import Best, describe_gain
 from study.entry import Entry
+from study.stage import kind_of
 
 if TYPE_CHECKING:
     from analysis.tables import Table as Findings
@@ -34,7 +35,7 @@ def describe_work(planned: Mapping[str, int]) -> str:
 
 
 def describe_stored(places: Mapping[str, int]) -> str:
-    counts = Counter(place.partition("/")[0] for place in places)
+    counts = Counter(map(kind_of, places))
     return f"{size(sum(places.values()))} of results: {', '.join(f'{count} {kind}' for kind, count in counts.items())}"
 
 

@@ -1,5 +1,6 @@
 """What a workspace remembers of a study, besides the results of its stages."""
 
+import itertools
 import statistics
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 from analysis.cross_validation import Gain, Summary, summarise
 from search_spaces.settings import Settings
 from search_spaces.space import Params
+from study.stage import of_kind
 
 Scores = dict[str, float]
 Curve = list[dict[str, float]]
@@ -113,7 +115,10 @@ class Finalist(BaseModel):
 
     @property
     def predictions(self) -> list[str]:
-        return [place for places in self.tested for place in places if place.startswith("predictions/")]
+        return self.tested_by("predictions")
+
+    def tested_by(self, kind: str) -> list[str]:
+        return of_kind(kind, itertools.chain(*self.tested))
 
 
 class Conclusion(BaseModel):

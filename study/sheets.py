@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from analysis.pictures import contact_sheet
+from study.stage import kind_of
 from study.stages.job import open_sequences
 from study.store import Store, Stored
 
@@ -18,7 +19,7 @@ def is_derived(source: str) -> bool:
 
 def source_of(store: Store, sequences: Stored) -> str:
     """The kind of generator that made them."""
-    return store.facts(sequences)["inputs"]["generator"][0].partition("/")[0]
+    return kind_of(store.facts(sequences)["inputs"]["generator"][0])
 
 
 def sequence_sheet(store: Store, stages: Sequence[Stored]) -> Image.Image:

@@ -69,6 +69,14 @@ class Stage:
         return self.reads.get("settings", {}).get("batch_size", 1)
 
 
+def kind_of(place: str) -> str:
+    return place.partition("/")[0]
+
+
+def of_kind(kind: str, places: Iterable[str]) -> list[str]:
+    return [place for place in places if kind_of(place) == kind]
+
+
 def walk(stages: Iterable[Stage], is_stored: Callable[[Stage], bool] | None = None) -> dict[str, Stage]:
     """The stages and all that they rest on, by key. Given `is_stored`, only those that have yet to be computed."""
     found: dict[str, Stage] = {}

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from search_spaces.errors import InputError
-from search_spaces.models import RESNET18, Regressor
 from study.files import read_json
 from study.stage import digest
-from trainables.preprocessing import Preprocessing
 
 INCEPTION_FILE = "inception-2015-12-05.pt"
 _DIFFUSERS = ("config.json", "diffusion_pytorch_model.safetensors")
@@ -140,39 +138,9 @@ class Revisions:
 
     download: bool
     known: dict[Weights, str | None] = field(default_factory=dict)
-    built: set[tuple[str, Weights | None]] = field(default_factory=set)
 
     def of(self, weights: Weights) -> str:
         if weights not in self.known:
             folder = weights.obtain() if self.download or weights.is_local else weights.find()
             self.known[weights] = weights.revision(folder) if folder else None
         return self.known[weights] or f"missing {weights}"
-
-    def try_backbone(self, settings: Regressor, preprocessing: Preprocessing) -> None:
-        """Build a regressor other than the usual one now, so that weights that do not fit it stop nothing later."""
-        weights = backbone_weights(settings)
-        usual = settings.backbone == RESNET18 and (weights is None or settings.weights == "auto")
-        if not usual and (settings.backbone, weights) not in self.built:
-            from trainables.regressor.model import Grader
-
-            self.built.add((settings.backbone, weights))
-            try:
-                Grader(settings, preprocessing.size, preprocessing.channels, 2, weights.find() if weights else None)
-            except Exception as error:  # timm, torch and safetensors each have their own
-                raise InputError(
-                    f"regressor.backbone: {settings.backbone} cannot be built at {preprocessing.size} pixels with the "
-                    f"weights {weights}. Choose ones that belong together. ({str(error).strip()[:200]})"
-                ) from None
-
-
-def backbone_weights(settings: Regressor) -> Weights | None:
-    name = None if settings.width else settings.weights
-    if settings.backbone != RESNET18:
-        from trainables.regressor.model import default_weights
-
-        default = default_weights(settings.backbone)
-        if name == "auto" and default is None:
-            raise InputError(f"regressor.weights: timm has none for {settings.backbone}. Give a folder, or null.")
-    else:
-        default = "timm/resnet18.a1_in1k"  # known without the seconds that importing timm takes
-    return Weights("regressor.weights", "backbone", default if name == "auto" else name) if name else None

@@ -17,7 +17,7 @@ from study.locks import Held, Lock
 from study.records import Ablation, Census, Conclusion, Configuration, Ledger, StudyRecord
 from study.store import Store
 
-FORMAT = 1
+FORMAT, MARKER = 1, "workspace.json"
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -25,7 +25,7 @@ class Workspace:
     def __init__(self, path: "str | Location | None" = None) -> None:
         self.root = locate(str(path or os.environ.get("STUDY_WORKSPACE") or "workspace"))
         self.store = Store(self.root / "store")
-        self._marker = self.root / "workspace.json"
+        self._marker = self.root / MARKER
         try:
             found = read_json(self._marker)["format"]
         except (FileNotFoundError, NotADirectoryError):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 from study.data.rows import MAX_IMAGES, Listed, Side, side_named
+from study.workspace import MARKER
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
@@ -53,7 +54,7 @@ def _files(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
-        if "workspace.json" in names and "store" in folders:  # its pictures are no data
+        if MARKER in names and "store" in folders:  # its pictures are no data
             folders[:] = [name for name in folders if name not in WORKSPACE_FOLDERS and not name.endswith(".leases")]
             names = [name for name in names if Path(name).suffix.lower() in SUFFIXES]
         seen.add(Path(folder).resolve())

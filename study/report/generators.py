@@ -68,20 +68,16 @@ def _pictures(index: int, name: str, entry: Entry, derived_pictures: bool) -> It
             yield Picture(f"sequences-{index}", caption, lambda: Image.open(io.BytesIO(read(sheet))))
         else:
             yield f"The sequences of '{name}' are edited real images, so only `--derived-pictures` shows them."
-    for place in _tested(entry, "umap")[:1]:
+    for place in entry.finalist.tested_by("umap")[:1]:
         points, levels = (open_array(entry.stored(place), file) for file in ("points.npy", "levels.npy"))
         yield Picture(
             f"umap-{index}", f"Real images and those of '{name}', in fold 0", partial(figures.umap, points, levels)
         )
 
 
-def _tested(entry: Entry, kind: str) -> list[str]:
-    return [place for places in entry.finalist.tested for place in places if place.startswith(f"{kind}/")]
-
-
 def _judged(entry: Entry) -> tuple[np.ndarray, np.ndarray] | None:
     """Over all folds, the mean of the judges' outputs."""
-    store, places = entry.result.workspace.store, _tested(entry, "consistency")
+    store, places = entry.result.workspace.store, entry.finalist.tested_by("consistency")
     made = [place for place in places if store.facts(place)["inputs"].get("sequences")]
     if not made:
         return None

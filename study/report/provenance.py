@@ -13,6 +13,7 @@ from study.best import Best
 from study.lineage import Lineage
 from study.printing import duration
 from study.result import Result
+from study.stage import kind_of
 from study.store import Damaged
 
 ABOUT_FILES = ("path", "patient_pattern", "exclude", "columns", "assignment", "lists", "cache", "tracking")
@@ -56,7 +57,7 @@ def compute(result: Result) -> list[Block]:
     with suppress(Damaged):
         scored = [own for own in result.configurations if own.targets and own.scores]
         each = [lineage.behind(place for fold in own.scores for place in own.targets[fold]) for own in scored]
-        each = [[place for place in own if not place.startswith("pack/")] for own in each]
+        each = [[place for place in own if kind_of(place) != "pack"] for own in each]
         if each:
             blocks.append(
                 f"The validation scores rest on {duration(seconds(set().union(*each)))} of workers' time. Had each "

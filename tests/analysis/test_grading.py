@@ -6,7 +6,8 @@ import torch
 from torchmetrics import functional as metrics
 
 from analysis.cross_validation import best_per_fold, summarise
-from analysis.grading import grading_scores, to_grades
+from analysis.grading import grading_scores
+from search_spaces.scale import to_grades
 
 
 def test_grading_scores_equal_torchmetrics():

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from search_spaces.scale import to_grades
 from trainables.devices import Device
 from trainables.preprocessing import ImageFile, Preprocessing
 from trainables.regressor.model import Grader
@@ -35,6 +36,5 @@ class Ensemble:
         """The same for preprocessed images."""
         folds = self.severities(pixels).astype(float)
         severity = folds.mean(0)
-        boundaries = np.arange(len(self.grades) - 1) + 0.5
-        grade = np.array(self.grades)[np.digitize(severity, boundaries)]
+        grade = np.array(self.grades)[to_grades(severity, len(self.grades))]
         return pd.DataFrame({"severity": severity, "grade": grade, "spread": folds.std(0, ddof=min(1, len(folds) - 1))})

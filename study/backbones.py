@@ -1,0 +1,42 @@
+"""The regressor's backbone, and the pretrained weights that go with it."""
+
+from functools import cache
+from pathlib import Path
+
+from search_spaces.errors import InputError
+from search_spaces.models import RESNET18, Regressor
+from study.weights import Weights
+from trainables.preprocessing import Preprocessing
+
+
+def backbone_weights(settings: Regressor) -> Weights | None:
+    name = None if settings.width else settings.weights
+    if settings.backbone != RESNET18:
+        from trainables.regressor.model import default_weights
+
+        default = default_weights(settings.backbone)
+        if name == "auto" and default is None:
+            raise InputError(f"regressor.weights: timm has none for {settings.backbone}. Give a folder, or null.")
+    else:
+        default = "timm/resnet18.a1_in1k"  # known without the seconds that importing timm takes
+    return Weights("regressor.weights", "backbone", default if name == "auto" else name) if name else None
+
+
+def try_backbone(settings: Regressor, preprocessing: Preprocessing) -> None:
+    """Build a regressor other than the usual one now, so that weights that do not fit it stop nothing later."""
+    weights = backbone_weights(settings)
+    if settings.backbone != RESNET18 or (weights and settings.weights != "auto"):
+        try:
+            _build(settings.backbone, preprocessing, weights.find() if weights else None)
+        except Exception as error:  # timm, torch and safetensors each have their own
+            raise InputError(
+                f"regressor.backbone: {settings.backbone} cannot be built at {preprocessing.size} pixels with the "
+                f"weights {weights}. Choose ones that belong together. ({str(error).strip()[:200]})"
+            ) from None
+
+
+@cache
+def _build(backbone: str, preprocessing: Preprocessing, folder: Path | None) -> None:
+    from trainables.regressor.model import Grader
+
+    Grader(Regressor(backbone=backbone), preprocessing.size, preprocessing.channels, 2, folder)
