@@ -136,7 +136,7 @@ def trade_off(points: np.ndarray, is_on_front: np.ndarray, names: Sequence[str])
     axes.scatter(*points[~is_on_front].T, color=GREY, label="complete")
     axes.scatter(*points[is_on_front].T, color=ORANGE, label="Pareto set")
     axes.set(xlabel=names[0], ylabel=names[1])
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
@@ -175,10 +175,9 @@ def umap(points: np.ndarray, levels: np.ndarray) -> Figure:
     figure, (axes,) = _panels(["UMAP of the judge's features"], 6, 5)
     is_real = np.arange(len(points)) < len(points) // 2
     for chosen, marker, label in [(~is_real, "x", "generated"), (is_real, "o", "real")]:
-        dots = axes.scatter(
-            *points[chosen].T, s=12, c=levels[chosen], marker=marker, label=label, vmin=0, vmax=levels.max()
-        )
+        dots = axes.scatter(*points[chosen].T, s=12, c=levels[chosen], marker=marker, vmin=0, vmax=levels.max())
+        axes.scatter([], [], color="black", marker=marker, label=label)
     axes.set(xticks=[], yticks=[])
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     figure.colorbar(dots, label="grade, or requested level")
     return figure

@@ -49,14 +49,15 @@ class Table:
         return to_csv(pd.DataFrame(self.rows, dtype=object))
 
     def latex(self) -> str:
-        """Needs the booktabs package."""
+        """Needs the packages booktabs and graphicx. A table that is wider than the text shrinks to fit."""
         escapes = str.maketrans(LATEX)
         head, *body = (
             " & ".join(own.translate(escapes) for own in row) + r" \\" for row in [self.headings(), *self.cells()]
         )
         opening = [r"\begin{table}", r"\centering", rf"\caption{{{self.caption.translate(escapes)}}}"]
         tabular = [rf"\begin{{tabular}}{{l{'r' * (len(self.headings()) - 1)}}}", r"\toprule", head, r"\midrule", *body]
-        return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+        fitting = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        return "\n".join([*opening, fitting, *tabular, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
 
 
 def shown(value: Any) -> str:

@@ -165,7 +165,8 @@ def _winner_rows(best: Best, rotates: bool) -> list[list[str]]:
 def _means(title: str, entries: Sequence[tuple[str, Entry]], metrics: Iterable[str]) -> None:
     if present := [metric for metric in metrics if any(metric in entry.test for _, entry in entries)]:
         headings = [name.removeprefix("consistency_").removesuffix("/best80") for name in present]
-        rows = [[name, *(_number(e.test[m]["mean"] if m in e.test else None) for m in present)] for name, e in entries]
+        measured = [(name, entry.test) for name, entry in entries if any(metric in entry.test for metric in present)]
+        rows = [[name, *(_number(own[m]["mean"] if m in own else None) for m in present)] for name, own in measured]
         _table(title, ["", *headings], rows)
 
 

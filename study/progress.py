@@ -80,8 +80,10 @@ class Display:
         parts = [f"{len(self.told)} of {max(self.total, len(configurations))} configurations", ", ".join(active[:3])]
         if ledger.running and not any(own.has_started for own in ledger.running.values()):
             parts.append("waiting for the cluster to have room")
-        else:
-            parts.append("estimating time left" if left is None else f"up to about {duration(left)} left")
+        elif left is None:
+            parts.append("estimating time left")
+        else:  # the last stages only measure, and have no work to estimate from
+            parts.append(f"up to about {duration(left)} left" if left >= 1 else "finishing")
         line = "; ".join(filter(None, parts))
         self.bar.update(self.task, description=line, completed=0 if left is None else elapsed / (elapsed + left))
         if self.bar.disable and time.monotonic() - self.logged_at >= LOG_SECONDS:
