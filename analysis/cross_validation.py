@@ -36,11 +36,11 @@ def summarise(folds: Sequence[Scores]) -> dict[str, Summary]:
     }
 
 
-def flat(summaries: Mapping[str, Summary], prefix: str = "") -> dict[str, float | None]:
-    """Each mean under its metric's name, and each deviation under NAME_sd."""
+def flat(summaries: Mapping[str, Summary], prefix: str = "", ending: str = "_sd") -> dict[str, float | None]:
+    """Each mean under its metric's name, and each deviation under that name with the `ending`."""
     columns: dict[str, float | None] = {}
     for name, own in summaries.items():
-        columns |= {f"{prefix}{name}": own["mean"], f"{prefix}{name}_sd": own["sd"]}
+        columns |= {f"{prefix}{name}": own["mean"], f"{prefix}{name}{ending}": own["sd"]}
     return columns
 
 

@@ -1,11 +1,10 @@
 """The regressor's backbone, and the pretrained weights that go with it."""
 
 from functools import cache
-from pathlib import Path
 
 from search_spaces.errors import InputError
 from search_spaces.models import RESNET18, Regressor
-from study.weights import Weights
+from study.weights import Revisions, Weights
 from trainables.preprocessing import Preprocessing
 
 
@@ -22,12 +21,12 @@ def backbone_weights(settings: Regressor) -> Weights | None:
     return Weights("regressor.weights", "backbone", default if name == "auto" else name) if name else None
 
 
-def try_backbone(settings: Regressor, preprocessing: Preprocessing) -> None:
+def try_backbone(settings: Regressor, preprocessing: Preprocessing, revisions: Revisions) -> None:
     """Build a regressor other than the usual one now, so that weights that do not fit it stop nothing later."""
     weights = backbone_weights(settings)
     if settings.backbone != RESNET18 or (weights and settings.weights != "auto"):
         try:
-            _build(settings.backbone, preprocessing, weights.find() if weights else None)
+            _build(settings.backbone, preprocessing, weights, revisions.known.get(weights) if weights else None)
         except Exception as error:  # timm, torch and safetensors each have their own
             raise InputError(
                 f"regressor.backbone: {settings.backbone} cannot be built at {preprocessing.size} pixels with the "
@@ -36,7 +35,9 @@ def try_backbone(settings: Regressor, preprocessing: Preprocessing) -> None:
 
 
 @cache
-def _build(backbone: str, preprocessing: Preprocessing, folder: Path | None) -> None:
+def _build(backbone: str, preprocessing: Preprocessing, weights: Weights | None, _revision: str | None) -> None:
+    """Once for each revision, so that weights that have changed are tried again."""
     from trainables.regressor.model import Grader
 
+    folder = weights.find() if weights else None
     Grader(Regressor(backbone=backbone), preprocessing.size, preprocessing.channels, 2, folder)

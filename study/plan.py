@@ -152,7 +152,7 @@ def _check_configuration(graph: Graph, settings: Settings) -> None:
     stages = walk(stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group)
     _check_sizes(settings, stages.values())
     for own in (settings.regressor, *settings.judges()):
-        try_backbone(own, graph.cohort.preprocessing)
+        try_backbone(own, graph.cohort.preprocessing, graph.revisions)
 
 
 def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:

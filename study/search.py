@@ -56,9 +56,10 @@ class Search:
     def tell(self, own: Configuration) -> None:
         """Learn from a configuration that has ended."""
         if own.role == "search" and own.state in ("complete", "pruned"):
+            merits = own.merits(self.settings)
             if own.state == "complete":
-                self.race.add(own.merits(self.settings))
-            self._scored.append((own, self.race.estimate(own.merits(self.settings))))
+                self.race.add(merits)
+            self._scored.append((own, self.race.estimate(merits)))
 
     def propose(self, is_wanted: Wanted = lambda _: True) -> Configuration | None:
         """The next configuration. TPE offers only one whose first fold `is_wanted` now, and may have more later."""

@@ -19,7 +19,7 @@ from search_spaces.errors import InputError, StudyFailed
 from study import files
 from study.files import Location, read_json
 from study.node_cache import NodeCache
-from study.stage import Stage, digest
+from study.stage import Stage, digest, kind_of
 
 Stored = Stage | str
 """A stage, or its place."""
@@ -171,7 +171,7 @@ class Store:
 
     def _is_copied(self, stage: Stored) -> bool:
         is_far = self.cache.parent is not None or files.is_on_network(Path(str(self.root)))
-        return is_far and self.cache.name is not None and str(stage).startswith(MAPPED)
+        return is_far and self.cache.name is not None and kind_of(str(stage)) in MAPPED
 
     def _verify(self, stage: Stored, facts: dict[str, Any], folder: Path) -> None:
         for name, (_, checksum) in facts.get("files", {}).items():

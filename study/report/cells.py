@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from analysis.cross_validation import Gain, Summary
+from analysis.cross_validation import Gain, Summary, flat
 from analysis.tables import SPREAD
 from search_spaces.settings import Settings
 from search_spaces.space import Range, without_folders
@@ -11,10 +11,7 @@ from search_spaces.space import Range, without_folders
 
 def spread(summaries: Mapping[str, Summary], names: Iterable[str], prefix: str = "") -> dict[str, Any]:
     """Columns for the mean and deviation of each of the metrics that there are."""
-    columns: dict[str, Any] = {}
-    for name in filter(summaries.__contains__, names):
-        columns |= {prefix + name: summaries[name]["mean"], prefix + name + SPREAD: summaries[name]["sd"]}
-    return columns
+    return flat({name: summaries[name] for name in names if name in summaries}, prefix, SPREAD)
 
 
 def interval(gain: Gain | None) -> dict[str, Any]:
