@@ -14,6 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+PORTS = iter(range(21000, 32768))  # above those of Ray's workers
 
 
 def program(name, *also_in):
@@ -23,9 +24,11 @@ def program(name, *also_in):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same twice, and none that the kernel could give to another socket before the server binds it."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(PORTS)))
+            return port
 
 
 def until(condition, seconds=240):

@@ -17,7 +17,7 @@ from safetensors import safe_open
 
 import study
 from study.data.phantom import frames
-from study.files import read_json
+from study.files import read_json, sizes
 from tests.processes import ROOT, kill, sets, until
 from tests.ray_nodes import ray_nodes
 from tests.servers import tracking_stack
@@ -91,7 +91,8 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
     result = study.load("smoke", bucket)
     assert json.loads(done.stdout) == pytest.approx(result.best().regressor().predict(image)["severity"][0], abs=1e-4)
     assert [result.status()["stages"][kind]["computed"] for kind in ("csgan", "diffusion")] == [1, 1]
-    assert result.best().picture.exists() and not result.folder.scratch.exists()
+    assert result.best().picture.exists()
+    assert sizes(result.folder.scratch) == {}  # an S3 server may go on listing an emptied folder for a while
     assert "Synthetic images" in result.report(tmp_path / "report").read_text()
     assert study.gc(bucket)["unneeded"] == {}
     with pytest.raises(study.InputError, match="needs a tracking server"):
