@@ -21,6 +21,8 @@ LATEX = {own: f"\\{own}" for own in "&%$#_{}"} | {
     "±": r"$\pm$",
     "\n": " ",
 }
+FITTING = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+PAGE_ROWS = 30  # the longtable package would break by itself, but cannot be shrunk
 SPREAD = " sd"
 
 
@@ -49,15 +51,19 @@ class Table:
         return to_csv(pd.DataFrame(self.rows, dtype=object))
 
     def latex(self) -> str:
-        """Needs the packages booktabs and graphicx. A table that is wider than the text shrinks to fit."""
+        """Needs the packages booktabs and graphicx. A wide table shrinks to fit, and a long one goes on over pages."""
         escapes = str.maketrans(LATEX)
         head, *body = (
             " & ".join(own.translate(escapes) for own in row) + r" \\" for row in [self.headings(), *self.cells()]
         )
-        opening = [r"\begin{table}", r"\centering", rf"\caption{{{self.caption.translate(escapes)}}}"]
-        tabular = [rf"\begin{{tabular}}{{l{'r' * (len(self.headings()) - 1)}}}", r"\toprule", head, r"\midrule", *body]
-        fitting = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        return "\n".join([*opening, fitting, *tabular, r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""])
+        caption, columns = self.caption.translate(escapes), "l" + "r" * (len(self.headings()) - 1)
+        lines = []
+        for start in range(0, max(1, len(body)), PAGE_ROWS):
+            lines += [r"\clearpage", r"\addtocounter{table}{-1}"] if start else []
+            lines += [r"\begin{table}", r"\centering", rf"\caption{{{'Continued.' if start else caption}}}", FITTING]
+            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule"]
+            lines += [*body[start : start + PAGE_ROWS], r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+        return "\n".join([*lines, ""])
 
 
 def shown(value: Any) -> str:

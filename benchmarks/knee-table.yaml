@@ -28,3 +28,4 @@ arms:
   epsilon 1: {set: {augmentation.epsilon: 1}}
   epsilon 0.5: {set: {augmentation.epsilon: 0.5}}
   epsilon 0.25: {set: {augmentation.epsilon: 0.25}}
+  no order loss: {set: {csgan.order_weight: 0}}

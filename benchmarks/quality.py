@@ -2,6 +2,7 @@
 
     python -m benchmarks.quality
 
+Ours run in fp32, and again at the machine's fastest precision, which is what larger models get.
 Needs `make weights`: the Fréchet distance is on the features of ImageNet's ResNet-18, at 64 pixels.
 """
 
@@ -37,21 +38,22 @@ SIZE, SEEDS, SEQUENCES, LEVELS = SETTINGS.data.image_size, (0, 1, 2), 96, np.ara
 LESS_IS_BETTER = "fd_resnet18"
 
 
-def ours(kind: str, seed: int, folder: Path) -> np.ndarray:
+def ours(kind: str, seed: int, folder: Path, precision: str) -> np.ndarray:
     """A generator's sequences, or a regressor's outputs for the held-out images."""
     torch.set_num_threads(1)
-    device, real, held_out = Device.choose(), read_images(folder / "train"), read_images(folder / "held out")
+    device, real, held_out = Device.choose(precision), read_images(folder / "train"), read_images(folder / "held out")
+    saved = folder / f"{kind} {seed} {precision}"
     if kind == "regressor":
         trainer = RegressorTrainer(SETTINGS.regressor, real, held_out.images.arrays[0], np.mean, device, seed)
         train(trainer)
-        trainer.save(folder / f"regressor {seed}")
+        trainer.save(saved)
         return trainer.kept.predictions.numpy()
     if kind == "csgan":
         generator = CsganTrainer(SETTINGS.csgan, real, device, seed)
     else:
         generator = DiffusionTrainer(SETTINGS.diffusion, real, (SIZE, 3), device, seed)
     train(generator)
-    generator.save(saved := folder / f"{kind} {seed}")
+    generator.save(saved)
     out = np.empty((SEQUENCES, len(LEVELS), SIZE, SIZE, 3), np.uint8)
     sources = training_sources(real, seed) if kind == "csgan" else None
     return SequenceMaker(saved, SETTINGS.sampling, device).fill(out, LEVELS, seed, sources)
@@ -89,27 +91,29 @@ def scores(kind: str, output: np.ndarray, folder: Path) -> dict[str, float]:
     real = held_out.images[held_out.draw(np.tile(np.arange(GRADES), SEQUENCES), np.random.default_rng(0))]
     sets = real, output[:, ::2].reshape(real.shape)
     features = [device.infer(lambda x: network.features(F.interpolate(x, 64, mode="bilinear")), own) for own in sets]
-    judged = device.infer(device.place(Grader.load(folder / "regressor 0")), np.concatenate(output))
+    judged = device.infer(device.place(Grader.load(folder / "regressor 0 fp32")), np.concatenate(output))
     found = consistency_scores(LEVELS, judged.reshape(SEQUENCES, -1), np.bincount(held_out.grades))
     return {"fd_resnet18": frechet(*features)} | {name: found[name] for name in ("consistency_qwk", "spearman")}
 
 
 def main() -> None:
-    rows = {}
+    rows, precisions = {}, list(dict.fromkeys(["fp32", Device.choose().precision]))
     with tempfile.TemporaryDirectory() as temporary:
         folder, everyone = Path(temporary), frames(320, seed=0)
         write_images(folder / "train", [own for own in everyone if own.patient < 160], SIZE)
         write_images(folder / "held out", [own for own in everyone if own.patient >= 160], SIZE)
         kinds = ("regressor", "csgan", "diffusion")
         calls = [[kind, seed, folder] for kind in kinds for seed in SEEDS]
-        outputs = {"ours": apart(ours, *calls, at_once=CORES), "baseline": apart(stock, *calls, at_once=CORES)}
+        outputs = {own: apart(ours, *[[*call, own] for call in calls], at_once=CORES) for own in precisions}
+        outputs["baseline"] = apart(stock, *calls, at_once=CORES)
         for side, made in outputs.items():
             for (kind, _, _), output in zip(calls, made, strict=True):
                 for name, value in scores(kind, output, folder).items():
                     rows.setdefault(f"{kind} {name}", {}).setdefault(side, []).append(value)
     for name, row in rows.items():
         sign = -1 if name.endswith(LESS_IS_BETTER) else 1
-        row["no_worse"] = sign * statistics.fmean(row["ours"]) >= min(sign * own for own in row["baseline"])
+        worst = min(sign * own for own in row["baseline"])
+        row["no_worse"] = {own: sign * statistics.fmean(row[own]) >= worst for own in precisions}
     record({"quality": rows}, RESULTS.with_name("quality.json"))
 
 

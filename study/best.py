@@ -84,7 +84,7 @@ class Best(Entry):
         if not any(self.settings(fold).reads_generated for fold in range(len(self.params_by_fold))):
             return f"The best configuration uses no synthetic images: {scores}."
         leads = [metric.merit(a - b) for a, b in zip(mine["folds"], theirs["folds"], strict=True)]
-        if statistics.fmean(leads) <= 0:
+        if round(statistics.fmean(leads), 3) <= 0:  # a lead that is printed as 0.000 is none
             return f"Synthetic images did not beat the baseline: {scores}."
         if gain and gain["low"] is not None and gain["high"] is not None and gain["low"] * gain["high"] > 0:
             return f"Synthetic images beat the baseline: {scores}."

@@ -22,7 +22,7 @@ def latents(job: Job) -> None:
     for start in range(0, len(images), 64):
         posteriors.append(space.stored_posteriors(images[start : start + 64], job.stage.reads["mirror"]))
         job.report(min(1, (start + 64) / len(images)))
-    job.commit(latents=np.concatenate(posteriors))
+    job.commit(None, {"latents": np.concatenate(posteriors)})
 
 
 def csgan(job: Job) -> None:

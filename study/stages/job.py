@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,6 +113,7 @@ class Job:
 
     @contextmanager
     def result(self, scores: dict[str, float] | None = None, **facts: Any) -> Iterator[Path]:
+        """A folder to fill. `facts` replace what was measured, as `precision` does where the model chose another."""
         with self.store.writing(self.stage, self.scratch) as (out, recorded):
             yield out
             if scores is not None:
@@ -131,8 +132,8 @@ class Job:
             found["steady_seconds"] = float(np.median(steps[:, 0] / steps[:, 1]))
         return found
 
-    def commit(self, scores: dict[str, float] | None = None, **arrays: np.ndarray) -> None:
-        with self.result(scores) as out:
+    def commit(self, scores: dict[str, float] | None, arrays: Mapping[str, np.ndarray] = {}, **facts: Any) -> None:
+        with self.result(scores, **facts) as out:
             for name, array in arrays.items():
                 np.save(out / f"{name}.npy", array)
 

@@ -13,8 +13,7 @@ def features(job: Job) -> None:
     folder = job.weights("weights")
     assert folder
     found = extract(job.stage.reads["family"], folder, job.images("images")[0], job.device.where)
-    with job.result(precision="fp32") as out:
-        np.save(out / "features.npy", found)
+    job.commit(None, {"features": found}, precision="fp32")
 
 
 def quality(job: Job) -> None:

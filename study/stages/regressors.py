@@ -12,6 +12,7 @@ from search_spaces.models import Regressor
 from study.files import write_json
 from study.stages.job import Job, digits
 from trainables.datasets import Graded, Stack, stream
+from trainables.devices import Device
 from trainables.regressor.model import Grader
 from trainables.regressor.training import RegressorTrainer
 
@@ -53,31 +54,32 @@ def regressor(job: Job) -> None:
 
 
 def predictions(job: Job) -> None:
-    data, grader = job.graded("images"), _grader(job, job.folders("regressor")[0])
-    severities = job.device.infer(grader, job.images("images")[0])
-    job.commit(grading_scores(data.grades, severities, data.grade_count), predictions=severities)
+    data, ([grader], device) = job.graded("images"), _graders(job, job.folders("regressor"))
+    severities = device.infer(grader, job.images("images")[0])
+    scores = grading_scores(data.grades, severities, data.grade_count)
+    job.commit(scores, {"predictions": severities}, precision=device.precision)
 
 
 def consistency(job: Job) -> None:
     """The judges' view of sequences, or of real images. With several judges, plain names are their mean."""
-    grades, judges = digits(job.stage.reads["grades"]), [_grader(job, own) for own in job.folders("judges")]
+    grades, (judges, device) = digits(job.stage.reads["grades"]), _graders(job, job.folders("judges"))
     mix = np.bincount(grades)
     if job.has("sequences"):
         sequences = job.sequences()
         order, judged = np.argsort(sequences.stored_levels), []
         for judge in judges:
-            tiers = [job.device.infer(judge, tier).reshape(len(sequences), -1) for tier in job.images("sequences")]
+            tiers = [device.infer(judge, tier).reshape(len(sequences), -1) for tier in job.images("sequences")]
             judged.append(np.concatenate(tiers, axis=1)[:, order])
         each = [consistency_scores(sequences.levels, outputs, mix) for outputs in judged]
         whole_grades = sequences.arrays[0][:MOST_COMPARED]
         scores = {"anatomy": anatomy(whole_grades[:, 0], whole_grades[:, -1])}
     else:
-        judged = [job.device.infer(judge, job.images("images")[0]) for judge in judges]
+        judged = [device.infer(judge, job.images("images")[0]) for judge in judges]
         each, scores = [judged_scores(grades, outputs, len(mix)) for outputs in judged], {}
     scores |= {name: statistics.fmean(own[name] for own in each) for name in each[0]}
     if len(each) > 1:
         scores |= {f"{name}/judge_{index}": value for index, own in enumerate(each) for name, value in own.items()}
-    job.commit(scores, judged=np.stack(judged))
+    job.commit(scores, {"judged": np.stack(judged)}, precision=device.precision)
 
 
 def umap(job: Job) -> None:
@@ -87,14 +89,15 @@ def umap(job: Job) -> None:
     seed, generated, real = job.stage.reads["seed"], Stack(job.images("sequences")), job.graded("images")
     levels = np.concatenate([np.tile(own.reads["levels"], own.reads["count"]) for own in job.stage.inputs["sequences"]])
     count = min(len(generated), len(real.images), MOST_COMPARED)
-    chosen, judge = stream(seed, "umap").permutation(len(generated))[:count], _grader(job, job.folders("judges")[0])
-    features = [job.device.infer(judge.features, own) for own in (real.images[np.arange(count)], generated[chosen])]
+    chosen = stream(seed, "umap").permutation(len(generated))[:count]
+    [judge], device = _graders(job, job.folders("judges")[:1])
+    features = [device.infer(judge.features, own) for own in (real.images[np.arange(count)], generated[chosen])]
     points, silhouette = map_together(features[0], features[1], seed)
-    job.commit({"silhouette": silhouette}, points=points, levels=np.concatenate([real.grades[:count], levels[chosen]]))
+    arrays = {"points": points, "levels": np.concatenate([real.grades[:count], levels[chosen]])}
+    job.commit({"silhouette": silhouette}, arrays, precision=device.precision)
 
 
-def _grader(job: Job, folder: Path) -> Grader:
-    """From here on, the job computes at the precision that suits it."""
-    grader = job.device.place(Grader.load(folder))
-    job.device = job.device.for_width(grader.width)
-    return grader
+def _graders(job: Job, folders: list[Path]) -> tuple[list[Grader], Device]:
+    """With the device for all of them, since a stage has one precision."""
+    graders = [job.device.place(Grader.load(folder)) for folder in folders]
+    return graders, job.device.for_width(min(own.width for own in graders))

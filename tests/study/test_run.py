@@ -71,6 +71,7 @@ def test_the_baseline_differs_from_the_winner_only_in_having_no_synthetic_images
     [
         (-0.1, 0.01, "did not beat the baseline"),
         (0, 0.01, "did not beat"),
+        (0.0004, 0.01, "did not beat"),
         (0.1, 0.2, r"ahead, in 5 of 5 folds, but that may be chance.*95% interval -0.100 to \+0.300"),
         (0.1, 0.05, "^Synthetic images beat the baseline"),
     ],
@@ -166,7 +167,7 @@ def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
     space = {"regressor.learning_rate": [0.02, 0.019, 0.018, 0.017, 1e-9, 1e-8]}
     overrides = {"search.space": space, "search.sampler": "grid", "search.trials": 4, "augmentation.source": "real"}
     overrides |= {"evaluation.metrics": [], "regressor.steps": 20}
-    run(tmp_path, overrides)
+    run(tmp_path, overrides | {"search.race": False})
     result = run(tmp_path, overrides | {"search.trials": 6})
     assert list(result.table()["state"]) == ["complete"] * 4 + ["pruned"] * 2
     assert result.table()["value"][4:].isna().all() and result.table()["folds"][4:].max() < 5
