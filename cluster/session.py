@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
@@ -43,7 +45,15 @@ def ray_session(address: str | None) -> Iterator[None]:
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
+    own_handler = signal.getsignal(signal.SIGTERM)
+
+    def take_back_sigterm() -> None:
+        """Ray replaces the handler as it starts and as it ends. Its own prints a stack dump, as for a crash."""
+        if callable(own_handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, own_handler)
+
     with ExitStack() as stack:
+        stack.callback(take_back_sigterm)
         if address == "local":
             _start_private(stack)
         else:
@@ -58,6 +68,7 @@ def ray_session(address: str | None) -> Iterator[None]:
                 ) from None
             except ConnectionError as error:
                 raise InputError(f"No Ray cluster answers at {address}: {error}") from None
+        take_back_sigterm()
         yield
 
 

@@ -282,7 +282,7 @@ def main() -> None:
             print(json.dumps({"error": str(error)}))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except SystemExit as stop:
-        if stop.code not in (128 + signal.SIGINT, signal.SIGTERM):  # typer's code for Ctrl-C, and Ray's for a stop
+        if stop.code not in (128 + signal.SIGINT, signal.SIGTERM):  # typer's code, and Ray's while it starts
             raise
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         sys.exit(1)

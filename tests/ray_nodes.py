@@ -86,7 +86,9 @@ def main(port):
     for line in sys.stdin:
         match line.split():
             case ["add"]:
-                node = cluster.add_node(num_cpus=1, num_gpus=1, dashboard_agent_listen_port=0, **small)
+                # In a folder that nodes shared, each would unpack an upload anew, from under the others.
+                own = {"temp_dir": tempfile.mkdtemp(dir=Path.home()), "dashboard_agent_listen_port": 0}
+                node = cluster.add_node(num_cpus=1, num_gpus=1, **own, **small)
                 nodes[node.node_id] = node
                 print(node.node_id, flush=True)
             case ["kill", node_id]:

@@ -193,7 +193,9 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
 
     workers = workers_once_it_goes_on(workers)
     assert nodes.job("stop", job).returncode == 0
-    assert nodes.ended(job)[1].count("A csgan stage goes on after a fault") >= 2
+    log = nodes.ended(job)[1]
+    assert log.count("A csgan stage goes on after a fault") >= 2
+    assert "MLflow" not in log and "SIGTERM received" not in log
     assert until(nodes.is_idle)
     finished = {file: file.stat().st_mtime_ns for file in workspace.glob("store/*/*/stage.json")}
 

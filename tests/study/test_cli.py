@@ -137,7 +137,8 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
     assert "analysis.py hides ordinal-study's own package" in done.stderr
 
 
-def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda own: own.name)
+def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path, stop):
     for name in ("analysis", "trainables"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     changes = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
@@ -148,8 +149,9 @@ def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tm
             assert first.poll() is None, first.stderr.read()
             time.sleep(0.1)
         assert study.load("smoke", tmp_path / "workspace").status()["active"]
-        os.kill(first.pid, signal.SIGINT)
-        assert "The same command goes on" in first.communicate(timeout=120)[1]
+        os.kill(first.pid, stop)
+        log = first.communicate(timeout=120)[1]
+        assert "The same command goes on" in log and "SIGTERM received" not in log and "Traceback" not in log
     stopped = study.load("smoke", tmp_path / "workspace")
     assert (first.returncode, stopped.conclusion) == (1, None)
     assert {run.info.status for runs in runs_of(stopped).values() for run in runs} == {"KILLED"}
