@@ -82,6 +82,11 @@ class Search(Section):
     def most_trials(self) -> int:
         return self.trials or MAX_TRIALS
 
+    @property
+    def adapts(self) -> bool:
+        """The other samplers give the same points whatever is stored and scored, and however fast it runs."""
+        return self.sampler == "tpe"
+
 
 class Arm(Section):
     """A named comparison that is always scored on every fold, and on the test patients."""
@@ -151,7 +156,7 @@ class Settings(Section):
                     raise ValueError(f"{where}: {name} takes whole numbers, so its step must be one too.")
         if self.search.sampler == "grid" and not is_finite(self.search.space):
             raise ValueError("search.sampler: a grid needs choices or a step for every setting in search.space.")
-        if self.splits.test == "rotate" and self.search.sampler == "tpe" and self.search.space:
+        if self.splits.test == "rotate" and self.search.adapts and self.search.space:
             raise ValueError(
                 "splits.test: under rotate, one fold's test patients validate another, and TPE would learn from "
                 "their scores. Set search.sampler to grid or random."

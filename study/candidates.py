@@ -42,7 +42,7 @@ class Candidates:
 
     def on_trained_generators(self) -> Iterator[Params]:
         for params in self._suggestions():
-            if self.settings.search.sampler == "tpe" and self.investments.is_free(params):
+            if self.settings.search.adapts and self.investments.is_free(params):
                 yield params
             yield from self.investments.on_trained(params)
 

@@ -20,6 +20,7 @@ from study.files import Location, create, is_on_network, read
 BEAT_SECONDS = 2
 DEAD_SECONDS = 15
 RELEASED = b"released"
+LEASES = ".leases"
 
 
 class Held(Exception):
@@ -88,7 +89,7 @@ class Lock:
 
     @property
     def _leases(self) -> Location:
-        return self.folder / f"{self.name}.leases"
+        return self.folder / f"{self.name}{LEASES}"
 
     def _kernel_lock(self) -> FileLock | None:
         """On this machine's own disk, it dies with its process and spares the wait."""

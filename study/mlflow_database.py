@@ -9,9 +9,8 @@ from pathlib import Path
 
 from study.files import is_on_network, replacing
 from study.locks import Lock
-from study.workspace import Workspace
+from study.workspace import ARTIFACTS, Workspace
 
-ARTIFACTS = "mlflow-artifacts"
 ADDRESSES = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),

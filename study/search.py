@@ -37,8 +37,7 @@ class Search:
         self.inherited, self.is_over = len(known), False
         """Whether the search's own budget or space is used up."""
         self.race, self.optuna = Race(len(graph.division.folds)), OptunaView(settings)
-        # Only TPE adapts. The other samplers give the same points whatever is stored and however fast it runs.
-        self.adapts = settings.search.sampler == "tpe"
+        self.adapts = settings.search.adapts
         self.learns, self._is_held_back = self.adapts and not blind, False
         self.investments = Investments(settings, graph, store.has if self.adapts else lambda _: False)
         self.known = {(own.role, own.arm, own.identity) for own in known}

@@ -13,18 +13,24 @@ from pydantic import BaseModel
 
 from search_spaces.errors import InputError, did_you_mean
 from study.files import Location, locate, read_json, write_json
-from study.locks import Held, Lock
+from study.locks import LEASES, Held, Lock
 from study.records import Ablation, Census, Conclusion, Configuration, Ledger, StudyRecord
 from study.store import Store
 
 FORMAT, MARKER = 1, "workspace.json"
+STORE, STUDIES, ARTIFACTS = "store", "studies", "mlflow-artifacts"
 Record = TypeVar("Record", bound=BaseModel)
+
+
+def is_own_folder(name: str) -> bool:
+    """Whether a folder of this name, at the top of a workspace, is one that this program writes."""
+    return name in (STORE, STUDIES, ARTIFACTS) or name.endswith(LEASES)
 
 
 class Workspace:
     def __init__(self, path: "str | Location | None" = None) -> None:
         self.root = locate(str(path or os.environ.get("STUDY_WORKSPACE") or "workspace"))
-        self.store = Store(self.root / "store")
+        self.store = Store(self.root / STORE)
         self._marker = self.root / MARKER
         try:
             found = read_json(self._marker)["format"]
@@ -54,10 +60,10 @@ class Workspace:
         return Lock(self.root, "gc").held()
 
     def study(self, name: str) -> "StudyFolder":
-        return StudyFolder(self.root / "studies" / quote(name, safe=" "))
+        return StudyFolder(self.root / STUDIES / quote(name, safe=" "))
 
     def names(self) -> list[str]:
-        return sorted(unquote(file.parent.name) for file in self.root.glob("studies/*/study.json"))
+        return sorted(unquote(file.parent.name) for file in self.root.glob(f"{STUDIES}/*/study.json"))
 
     def existing(self, name: str) -> "StudyFolder":
         if self.study(name).record() is None:

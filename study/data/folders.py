@@ -8,11 +8,10 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 from study.data.rows import MAX_IMAGES, Listed, Side, side_named
-from study.workspace import MARKER
+from study.workspace import MARKER, STORE, is_own_folder
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
-WORKSPACE_FOLDERS = ("store", "studies", "mlflow-artifacts")
 MAX_DEPTH = 32
 LIMUC_NAME = re.compile(r"UC_patient_(\d+)_\d+", re.IGNORECASE)
 LIMUC_BY_PATIENT = "patient_based_classified_images"
@@ -54,8 +53,8 @@ def _files(root: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
-        if MARKER in names and "store" in folders:  # its pictures are no data
-            folders[:] = [name for name in folders if name not in WORKSPACE_FOLDERS and not name.endswith(".leases")]
+        if MARKER in names and STORE in folders:  # its pictures are no data
+            folders[:] = [name for name in folders if not is_own_folder(name)]
             names = [name for name in names if Path(name).suffix.lower() in SUFFIXES]
         seen.add(Path(folder).resolve())
         folders[:] = [name for name in wanted(folders) if Path(folder, name).resolve() not in seen]  # links can loop
