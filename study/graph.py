@@ -87,12 +87,15 @@ class FoldGraph:
         """
         part, stages = self.held_out[role], []
         for family in families:
+            # The images that chose a winner were lucky ones, so its test score is of new ones.
+            alike = FEATURE_FAMILIES if family in FEATURE_FAMILIES else [family]
+            anew = role == "test" and any(own in alike for own in self.settings.families)
             if family == "grading":
                 stages.append(self.regressor() if role == "validation" else self._predictions(self.regressor(), part))
             elif family == "consistency":
-                stages.append(self._consistency(part))
+                stages.append(self._consistency(part, anew))
             elif family in FEATURE_FAMILIES:
-                stages.append(self._quality(family, part))
+                stages.append(self._quality(family, part, anew))
             elif self.generator():
                 stages.append(self._memorisation() if family == "memorisation" else self._umap(part))
         return stages
@@ -117,10 +120,10 @@ class FoldGraph:
     def judges(self) -> list[Stage]:
         return [self._regressor(judge) for judge in self.settings.judges()]
 
-    def evaluated(self, step: float | None = None) -> list[Stage]:
-        """The generator's sequences that are measured and shown."""
+    def evaluated(self, step: float | None = None, anew: bool = False) -> list[Stage]:
+        """The generator's sequences that are measured and shown or, `anew`, as many others."""
         generator, evaluation = self.generator(), self.settings.evaluation
-        return self._levels(generator, evaluation.sequences, step or evaluation.step) if generator else []
+        return self._levels(generator, evaluation.sequences, step or evaluation.step, anew=anew) if generator else []
 
     def _stage(self, kind: str, reads: dict[str, Any], work: float = 0, **inputs: Sequence[Stage]) -> Stage:
         """A stage that runs a model. Any `Weights` among `reads` enter its key by their revision."""
@@ -170,14 +173,17 @@ class FoldGraph:
             "diffusion", reads, 5 * settings.steps * settings.batch_size, train=train, synthetic=synthetic
         )
 
-    def _levels(self, generator: Stage, count: int, step: float, sources: Part | None = None) -> list[Stage]:
+    def _levels(
+        self, generator: Stage, count: int, step: float, sources: Part | None = None, anew: bool = False
+    ) -> list[Stage]:
         """Sequences at this step, as one stage per denominator: whole grades, then halves, then quarters.
 
         A finer step adds stages to those of a coarser one, and generates no level twice.
         """
         parts, sampling = round(1 / step), self.settings.sampling
         levels = [Fraction(index, parts) for index in range(parts * (self.grade_count - 1) + 1)]
-        inputs, reads = {"generator": [generator]}, dict[str, Any](count=count, seed=self.seed)
+        seed = int(stream(self.seed, "anew").integers(2**32)) if anew else self.seed
+        inputs, reads = {"generator": [generator]}, dict[str, Any](count=count, seed=seed)
         if generator.kind == "csgan":
             inputs["train"] = [sources.pack] if sources else self.packs
             reads |= {
@@ -206,18 +212,18 @@ class FoldGraph:
     def _predictions(self, regressor: Stage, part: Part) -> Stage:
         return self._stage("predictions", {"grades": part.grades}, regressor=[regressor], images=[part.pack])
 
-    def _consistency(self, part: Part) -> Stage:
-        if sequences := self.evaluated():
+    def _consistency(self, part: Part, anew: bool) -> Stage:
+        if sequences := self.evaluated(anew=anew):
             return self._stage("consistency", {"grades": self.grades}, judges=self.judges(), sequences=sequences)
         return self._stage("consistency", {"grades": part.grades}, judges=self.judges(), images=[part.pack])
 
-    def _quality(self, family: str, part: Part) -> Stage:
+    def _quality(self, family: str, part: Part, anew: bool) -> Stage:
         weights = Weights(f"evaluation.{family}", family, getattr(self.settings.evaluation, family))
 
         def features(stages: Sequence[Stage]) -> list[Stage]:
             return [self._stage("features", {"family": family, "weights": weights}, images=[own]) for own in stages]
 
-        generated = self.evaluated(step=1)
+        generated = self.evaluated(step=1, anew=anew)
         reads = {"family": family, "most": self.settings.evaluation.sequences, "grades": part.grades}
         reads |= {} if generated else {"candidate_grades": self.grades}
         return Stage("quality", reads, {"real": features([part.pack]), "candidates": features(generated or self.packs)})

@@ -136,6 +136,29 @@ def test_data_enters_by_content(tmp_path):
     assert (changed(fold=0), changed(fold=1)) == ({"regressor"}, MODELS)
 
 
+@pytest.mark.parametrize("source", ["diffusion", "csgan"])
+@pytest.mark.parametrize(
+    ("objective", "anew"),
+    [
+        ("qwk", []),
+        ("spearman", ["consistency"]),
+        (["qwk", "anatomy"], ["consistency"]),
+        ("cmmd", ["clip", "inception"]),
+    ],
+)
+def test_an_objectives_test_score_is_not_of_the_generated_images_that_chose_the_winner(source, objective, anew):
+    graph = graph_of({"augmentation.source": source, "objective": objective})
+    for fold in graph.folds(graph.settings):
+        for family in ("consistency", "clip", "inception"):
+            validation, test = (
+                {key: own for key, own in walk(fold.scoring([family], role)).items() if own.kind == "sequences"}
+                for role in ("validation", "test")
+            )
+            assert len(test) == len(validation) > 0
+            seeds = {own.reads["seed"] for own in (validation | test).values()}
+            assert len(seeds) == (2 if family in anew else 1)
+
+
 def test_real_images_are_encoded_once_for_all_folds_and_weights_enter_by_content(tiny_weights, tmp_path):
     def keys(vae, kind):
         graph = graph_of({"diffusion.vae": vae, "diffusion.synthetic_ratio": 0, "evaluation.metrics": ["fid", "kid"]})
