@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 
 from search_spaces.data import PHANTOM
 from search_spaces.errors import InputError, did_you_mean
@@ -112,7 +113,16 @@ def _layers(file: Path, extended_by: tuple[Path, ...]) -> list[Params]:
 
 def _parse(text: bytes | str, origin: str) -> Any:
     try:
-        content = YAML(typ="safe", pure=True).load(text)
+        # Aliases can make a small file endless. They are counted in the node graph, since loading expands merge keys.
+        waiting = [YAML(typ="safe", pure=True).compose(text)]
+        count = 0
+        while waiting and count <= MAX_VALUES:
+            node = waiting.pop()
+            if isinstance(node, MappingNode | SequenceNode):
+                count += len(node.value)
+                waiting += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        if count <= MAX_VALUES:
+            return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError) as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         problem = getattr(error, "problem", None) or error
@@ -120,13 +130,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
             f"{origin}{line} is not valid YAML: {problem}. Check its quotes, and that its spaces are ordinary ones: "
             "tabs and the non-breaking spaces of pasted text look the same."
         ) from None
-    waiting = [content]
-    for _ in range(MAX_VALUES):  # aliases can make a small file endless
-        if not waiting:
-            return content
-        value = waiting.pop()
-        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Check its YAML aliases.")
+    raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Check its YAML aliases and merge keys.")
 
 
 def _parse_override(text: str) -> tuple[str, Any]:

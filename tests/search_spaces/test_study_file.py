@@ -109,6 +109,17 @@ def test_a_fault_is_named(load, text, message):
         load(f"extends: smoke\n{text}")
 
 
+def test_merge_keys_that_multiply_are_refused_before_they_are_expanded(load):
+    levels = [f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 9)}]}}" for n in range(1, 7)]
+    with pytest.raises(InputError, match="merge keys"):
+        load("\n".join(["a0: &a0 {x: 1}", *levels]))
+
+
+def test_ordinary_anchors_and_merge_keys_are_read(load):
+    settings = load("extends: smoke\ncsgan: &short {steps: 7, batch_size: &n 4}\nregressor: {<<: *short, steps: *n}")
+    assert (settings.csgan.steps, settings.regressor.steps, settings.regressor.batch_size) == (7, 4, 4)
+
+
 def test_a_preset_without_data_asks_for_some():
     with pytest.raises(InputError, match=r"--set data\.path="):
         load_settings("cpu")
