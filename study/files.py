@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from http import HTTPStatus
@@ -119,6 +119,25 @@ def remove(folder: Location) -> None:
     else:
         with suppress(FileNotFoundError):
             folder.fs.rm(folder.path, recursive=True)
+
+
+def remove_named(folder: Location, names: Sequence[str]) -> None:
+    """Delete these files in this order, and then those of their folders, up to `folder`, that hold nothing else."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    if isinstance(folder, Path):
+        for inner in sorted({parent for name in names for parent in Path(name).parents}, reverse=True):
+            with suppress(OSError):
+                (folder / inner).rmdir()
+
+
+def rename(file: Location, name: str) -> None:
+    """Give a file another name in its folder. This needs no room on a disk."""
+    if isinstance(file, Path):
+        file.replace(file.with_name(name))
+    else:
+        file.fs.cp_file(file.path, file.with_name(name).path)
+        file.fs.rm_file(file.path)
 
 
 def flush(file: Path) -> None:

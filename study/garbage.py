@@ -1,17 +1,25 @@
 """Stored results that no study needs."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from search_spaces.errors import InputError
-from study.files import sizes
-from study.workspace import Workspace
+from study.workspace import StudyFolder, Workspace
 
 
 def unneeded(workspace: Workspace) -> dict[str, int]:
-    """Their places, with their bytes."""
-    stored = workspace.store.places()  # first: a study claims a result before it computes it
+    """The bytes that each such result would free, by its place. Raises InputError if it cannot be known which."""
+    workspace.require_writable()
+    store = workspace.store
+    if isinstance(store.root, Path) and store.root.is_symlink():
+        raise InputError(
+            f"{store.root} is a symbolic link, so studies in another workspace may need its results. To free any, put "
+            "the folder itself in the link's place."
+        )
+    stored = store.places()  # first: a study claims a result before it computes it
     needed = _needed(workspace)
-    return {place: sum(sizes(workspace.store.root / place).values()) for place in stored if place not in needed}
+    removable = {place: store.removable(place) for place in stored if place not in needed}
+    return {place: sum(sizes.values()) for place, sizes in removable.items() if sizes}
 
 
 def collect(workspace: Workspace, places: Collection[str]) -> list[str]:
@@ -24,23 +32,41 @@ def collect(workspace: Workspace, places: Collection[str]) -> list[str]:
 
 
 def _needed(workspace: Workspace) -> set[str]:
-    needed: set[str] = set()
-    for name in workspace.names():
-        folder = workspace.study(name)
-        (record, configurations), is_driven = folder.state(), folder.is_driven()
-        assert record
-        try:
-            claims = folder.revision(record.revision).needs()
-            # A driver that has just begun a new revision has yet to claim what still holds from the last.
-            earlier = folder.revision(record.revision - 1).needs() if is_driven else {}
-        except ValueError:
-            claims = earlier = {}
-        askers = {str(own.number) for own in configurations} | {"images"}
-        askers |= {"conclusion"} if folder.revision(record.revision).conclusion() else set()
-        if askers - set(claims) - set(earlier) and (configurations or not is_driven):
-            raise InputError(
-                f"The study {name!r} has not recorded all that it needs, so nothing can safely be removed. Run it once "
-                f"more, which trains nothing if it is finished, or delete {folder.path} if it is no longer wanted."
-            )
-        needed.update(*claims.values(), *earlier.values())
-    return needed
+    return {place for folder in workspace.study_folders() for place in _needed_by(folder)}
+
+
+def _needed_by(folder: StudyFolder) -> set[str]:
+    """The places that a study has claimed. Raises InputError if a claim is lost, since it could have named any."""
+    record = folder.record()
+    is_driven = folder.is_driven()
+    suffixes = (path.name.removeprefix("revision-") for path in folder.path.glob("revision-*"))
+    numbers = [int(suffix) for suffix in suffixes if suffix.isdecimal()]
+    if record is None and not numbers:
+        return set()  # it has not got as far as recording anything
+    current = record.revision if record else max(numbers)
+    # Without study.json, any revision may be the one that counts. A driver that has just begun a new revision has yet
+    # to claim what still holds from the last.
+    oldest = 0 if record is None else current - 1 if is_driven else current
+    try:
+        claims = {number: folder.revision(number).needs() for number in numbers if number >= oldest}
+    except ValueError:
+        raise _lost_claims(folder) from None
+
+    revision = folder.revision(current)
+    configurations = revision.configurations()
+    askers = {"images", *(str(configuration.number) for configuration in configurations)}
+    if revision.conclusion():
+        askers.add("conclusion")
+    askers.difference_update(claims.get(current, {}), claims.get(current - 1, {}) if is_driven else {})
+    is_starting = is_driven and not configurations
+    if askers and not is_starting:
+        raise _lost_claims(folder)
+    return {place for by_asker in claims.values() for places in by_asker.values() for place in places}
+
+
+def _lost_claims(folder: StudyFolder) -> InputError:
+    return InputError(
+        f"The study in {folder.path} lacks a record of the results that it needs, or has a damaged one under needs/, "
+        "so nothing can safely be removed. Delete any damaged record, and run the study again, which trains nothing if "
+        "it is finished. Or delete its folder, if it is no longer wanted."
+    )

@@ -3,11 +3,15 @@
 A result's `stage.json` is written last, and lists the size and checksum of every other file. In a folder, the result
 is then renamed into place. S3 cannot rename, so there each attempt uploads to a subfolder of its own, and the one that
 creates `stage.json` has won.
+
+Users keep files in workspaces too, so only the files that a `stage.json` lists are ever deleted. When a result is found
+damaged or is being removed, that list is renamed to `withdrawn.json`, and still says which files are ours.
 """
 
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,7 +27,10 @@ from study.stage import Stage, digest, kind_of
 
 Stored = Stage | str
 """A stage, or its place."""
-FACTS, SCORES = "stage.json", "scores.json"
+FACTS = "stage.json"
+WITHDRAWN = "withdrawn.json"
+SCORES = "scores.json"
+KEY = re.compile("[0-9a-f]{24}")
 MAPPED = ("pack", "latents", "sequences")  # training reads these at random, which a network would slow
 _verified: set[tuple[str, str]] = set()
 
@@ -49,7 +56,8 @@ class Store:
         if str(stage) not in self._whole:
             try:
                 facts = self.facts(stage)
-                listed, found = facts.get("files", {}), files.sizes(self._content(stage, facts))
+                listed = facts["files"]
+                found = files.sizes(self._content(stage, facts))
             except (Damaged, FileNotFoundError):
                 return False
             if any(found.get(name) != size for name, (size, _) in listed.items()):
@@ -70,9 +78,11 @@ class Store:
             if isinstance(self.root, Path) and files.is_on_network(self.root):
                 for above in (self.root, folder.parent):  # NFS remembers what was missing until a folder is opened
                     os.scandir(str(above)).close()
-            return read_json(folder / FACTS)
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, NotADirectoryError):
             raise Damaged(str(stage)) from None
+        if facts := self._read_facts(stage, FACTS):
+            return facts
+        raise Damaged(str(stage))
 
     def read(self, stage: Stored, name: str, default: Any) -> Any:
         """One of the result's JSON files, if it has it."""
@@ -86,7 +96,22 @@ class Store:
         return {name: value for stage in stages for name, value in self.read(stage, SCORES, {}).items()}
 
     def places(self, kind: str = "*") -> list[str]:
-        return sorted(f"{own.parent.name}/{own.name}" for own in self.root.glob(f"{kind}/*"))
+        """The places of the results that this program wrote, whole or damaged."""
+        folders = (folder for folder in self.root.glob(f"{kind}/*") if KEY.fullmatch(folder.name))
+        return sorted(filter(self._last_facts, (f"{folder.parent.name}/{folder.name}" for folder in folders)))
+
+    def removable(self, stage: Stored) -> dict[str, int]:
+        """The bytes of the files that `remove` would delete, by their names in the result's folder.
+
+        A result behind a symbolic link has none, since it may be another workspace's.
+        """
+        folder = self.root / str(stage)
+        is_linked = isinstance(folder, Path) and (folder.is_symlink() or folder.parent.is_symlink())
+        if is_linked or not (facts := self._last_facts(stage)):
+            return {}
+        prefix = f"{facts['folder']}/" if "folder" in facts else ""
+        written = {FACTS, WITHDRAWN, *(prefix + name for name in facts["files"])}
+        return {name: size for name, size in files.sizes(folder).items() if name in written}
 
     def open(self, stage: Stored) -> Path:
         """A local folder with the result, checked against its checksums. Raises Damaged."""
@@ -100,14 +125,14 @@ class Store:
         if isinstance(source, Path) and not self._is_copied(stage):
             self._verify(stage, facts, source)
             return source
-        listed = files.sizes(source)
+        listed = {name: size for name, (size, _) in facts["files"].items()}
 
         def fill(folder: Path) -> None:
             for name in listed:
                 files.download(source / name, folder / name)
             self._verify(stage, facts, folder)
 
-        return self.cache.copy(digest([str(stage), facts.get("files")]), sum(listed.values()), fill)
+        return self.cache.copy(digest([str(stage), facts["files"]]), sum(listed.values()), fill)
 
     def is_sound(self, stage: Stored) -> bool:
         """Like `has`, but in a folder every byte is read."""
@@ -118,8 +143,11 @@ class Store:
         return self.has(stage)
 
     def remove(self, stage: Stored) -> None:
-        self._withdraw(stage)
-        files.remove(self.root / str(stage))
+        """Delete the files that were written as this result, and the folders that this leaves empty."""
+        if names := self.removable(stage):
+            self._withdraw(stage)
+            # The list goes last, so that a removal that is cut short can be finished.
+            files.remove_named(self.root / str(stage), [*(names.keys() - {FACTS, WITHDRAWN}), WITHDRAWN])
 
     @contextmanager
     def writing(self, stage: Stage, scratch: Location) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -131,11 +159,12 @@ class Store:
             facts: dict[str, Any] = {"kind": stage.kind, "reads": stage.reads, "inputs": inputs}
             yield out, facts
             facts["files"] = {name: [size, _checksum(out / name)] for name, size in files.sizes(out).items()}
-            place = self._rename if isinstance(self.root, Path) else self._upload
-            if not place(stage, out, facts) and not self.has(stage):
+            commit = self._rename if isinstance(self.root, Path) else self._upload
+            if not commit(stage, out, facts) and not self.has(stage):
                 self.remove(stage)  # a damaged one is in the way
-                if not place(stage, out, facts) and not self.has(stage):
-                    raise OSError(f"{self.root / str(stage)} cannot be written")
+                (self.root / str(stage) / FACTS).unlink(missing_ok=True)  # even one that can no longer be read
+                if not commit(stage, out, facts) and not self.has(stage):
+                    self._write_among_other_files(stage, out, facts)
         finally:
             files.remove(out)
 
@@ -153,6 +182,14 @@ class Store:
             return False
         return True
 
+    def _write_among_other_files(self, stage: Stage, out: Path, facts: dict[str, Any]) -> None:
+        """The result's folder holds files that are not known to be ours, so it stays and is filled file by file."""
+        folder = self.root / str(stage)
+        for name in facts["files"]:
+            with files.replacing(folder / name) as partial:
+                files.download(out / name, partial)
+        files.write_json(folder / FACTS, facts)
+
     def _upload(self, stage: Stage, out: Path, facts: dict[str, Any]) -> bool:
         facts = facts | {"folder": uuid.uuid4().hex}
         for name in facts["files"]:
@@ -165,6 +202,18 @@ class Store:
             files.remove(self._content(stage, facts))
         return has_won
 
+    def _read_facts(self, stage: Stored, name: str) -> dict[str, Any] | None:
+        """None if the file is missing, is cut off, or does not describe a result of this kind."""
+        try:
+            facts = read_json(self.root / str(stage) / name)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        is_result = isinstance(facts, dict) and isinstance(facts.get("files"), dict)
+        return facts if is_result and facts.get("kind") == kind_of(str(stage)) else None
+
+    def _last_facts(self, stage: Stored) -> dict[str, Any] | None:
+        return self._read_facts(stage, FACTS) or self._read_facts(stage, WITHDRAWN)
+
     def _content(self, stage: Stored, facts: dict[str, Any]) -> Location:
         folder = self.root / str(stage)
         return folder / facts["folder"] if "folder" in facts else folder
@@ -174,7 +223,7 @@ class Store:
         return is_far and self.cache.name is not None and kind_of(str(stage)) in MAPPED
 
     def _verify(self, stage: Stored, facts: dict[str, Any], folder: Path) -> None:
-        for name, (_, checksum) in facts.get("files", {}).items():
+        for name, (_, checksum) in facts["files"].items():
             state = f"{folder / name} {(folder / name).stat().st_mtime_ns}", checksum
             if state not in _verified and _checksum(folder / name) != checksum:
                 with suppress(OSError):
@@ -184,7 +233,9 @@ class Store:
 
     def _withdraw(self, stage: Stored) -> None:
         self.forget(stage)
-        (self.root / str(stage) / FACTS).unlink(missing_ok=True)
+        folder = self.root / str(stage)
+        with suppress(FileNotFoundError):
+            files.rename(folder / FACTS, WITHDRAWN)
 
 
 def _checksum(file: Location) -> str:

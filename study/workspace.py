@@ -33,21 +33,31 @@ class Workspace:
         self.store = Store(self.root / STORE)
         self._marker = self.root / MARKER
         try:
-            found = read_json(self._marker)["format"]
+            marker = read_json(self._marker)
         except (FileNotFoundError, NotADirectoryError):
             return
+        except ValueError:
+            marker = None
         except Exception as error:  # botocore's are no OSError
             remedy = "" if isinstance(self.root, Path) else " Check the AWS_* variables, AWS_ENDPOINT_URL among them."
             raise InputError(f"{self._marker} cannot be read: {error}.{remedy}") from None
+        found = marker.get("format") if isinstance(marker, dict) else None
+        if not isinstance(found, int):
+            raise InputError(
+                f"{self._marker} names no workspace format, so it is another program's or is damaged. Give --workspace "
+                f'another folder or, if this is a workspace of ordinal-study, write {{"format": {FORMAT}}} in the file.'
+            )
         if found != FORMAT:
             raise InputError(f"{self.root} has format {found}, and this release reads {FORMAT}. Upgrade ordinal-study.")
 
     def create(self) -> None:
+        """Make the workspace if it is new. Raises InputError if a study could not write to it."""
         if "working_dir_files" in self.root.parts:
             raise InputError(
                 f"The workspace {self.root} is inside a Ray job's temporary copy of its working directory, and would "
                 "vanish with it. Give --workspace an absolute folder that every node can reach, or an s3:// address."
             )
+        self.require_writable()
         try:
             if not self._marker.exists():
                 write_json(self._marker, {"format": FORMAT})
@@ -55,12 +65,68 @@ class Workspace:
             cause = error.strerror or error
             raise InputError(f"The workspace {self.root} cannot be made: {cause}. Choose another.") from None
 
+    def require_writable(self) -> None:
+        """Raise InputError if the workspace exists and this process may only read it."""
+        if place := self._read_only_place():
+            raise InputError(
+                f"{place} is read-only, and this command writes to the workspace. Make it writable, or copy the "
+                "workspace and give --workspace the copy. best, status, report, predict, export and check only read it."
+            )
+
+    def _read_only_place(self) -> "Location | None":
+        if isinstance(self.root, Path):
+            places = [self.root, *(self.root / name for name in (STORE, STUDIES))]
+            return next((place for place in places if place.is_dir() and not os.access(place, os.W_OK)), None)
+        probe = self.root / f".probe-{uuid.uuid4().hex}"  # S3 tells only those who try
+        try:
+            write_json(probe, None)
+            probe.unlink()
+        except PermissionError:
+            return self.root
+        except FileNotFoundError:  # there is no such bucket, which `create` reports
+            pass
+        return None
+
     def collecting(self) -> AbstractContextManager[None]:
         """Held by `study gc` while it removes results, and by a study while it says which it needs."""
         return Lock(self.root, "gc").held()
 
     def study(self, name: str) -> "StudyFolder":
-        return StudyFolder(self.root / STUDIES / quote(name, safe=" "))
+        """Raises InputError if a study of this name would take over files of the user's."""
+        path = self.root / STUDIES / quote(name, safe=" ")
+        if not self._is_study(path):
+            for taken in (path / "work", path / "runs", path / "looks", path / "cache.json"):
+                if taken.exists():
+                    raise InputError(
+                        f"{taken} was not written by ordinal-study, and the study {name!r} would replace or delete "
+                        "what is there. Give the study another name, or give --workspace another folder."
+                    )
+        return StudyFolder(path)
+
+    def study_folders(self) -> list["StudyFolder"]:
+        """The folder of every study, also of one that was renamed by hand or has lost its study.json.
+
+        Raises InputError if a study may be out of reach.
+        """
+        studies = self.root / STUDIES
+        try:
+            paths: list[Location] = list(studies.iterdir()) if studies.is_dir() else []
+            for path in (studies, *paths):
+                if isinstance(path, Path) and path.is_symlink():
+                    path.stat()  # raises if its target is gone, as on a disk that is not mounted
+            return [StudyFolder(path) for path in paths if self._is_study(path)]
+        except OSError as error:
+            raise InputError(
+                f"{error.filename or studies} may hold a study, but cannot be read: {error.strerror or error}. Make it "
+                "readable, or move it out of the workspace."
+            ) from None
+
+    @staticmethod
+    def _is_study(path: Location) -> bool:
+        """Whether the folder holds something that only a study writes."""
+        if (path / "study.json").exists() or (path / f"driver{LEASES}").exists():
+            return True
+        return any(next(iter(path.glob(f"revision-*/{name}")), None) for name in ("census.json", "needs"))
 
     def names(self) -> list[str]:
         return sorted(unquote(file.parent.name) for file in self.root.glob(f"{STUDIES}/*/study.json"))

@@ -38,8 +38,9 @@ def commit(store, content):
 def test_the_first_result_to_be_committed_stands_and_a_failure_leaves_none(root):
     store = Store(root / "store")
     with pytest.raises(ZeroDivisionError), store.writing(STAGE, root / "work") as (out, _):
-        (out / "half").write_text(str(1 / 0))
-    assert not store.has(STAGE)
+        (out / "half").write_text("written")
+        raise ZeroDivisionError
+    assert not store.has(STAGE) and not files.sizes(root) and not out.exists()
     with store.writing(STAGE, root / "work") as (slow, _):
         (slow / "by").write_text("slow")
         commit(store, "quick")
@@ -59,6 +60,39 @@ def test_a_damaged_result_is_noticed_and_replaced(root, name, content):
     commit(store, "whole")
     assert (store.open(STAGE) / "inner/by").read_text() == "whole"
     store.cache.clear()
+
+
+@pytest.mark.parametrize("damaged", ["by", "stage.json"])
+def test_a_users_file_in_a_result_outlives_its_repair_and_its_removal(root, damaged):
+    commit(Store(root / "store"), "whole")
+    (file,) = [root / name for name in files.sizes(root) if name.endswith(damaged)]
+    file.write_bytes(b"{")
+    notes = root / "store" / str(STAGE) / "notes.txt"
+    notes.write_bytes(b"mine")
+    store = Store(root / "store")
+    commit(store, "again")
+    assert (store.open(STAGE) / "inner/by").read_text() == "again"
+    assert notes.read_bytes() == b"mine"
+    store.remove(STAGE)
+    assert not store.has(STAGE) and store.places() == []
+    assert notes.read_bytes() == b"mine"
+
+
+def test_a_result_that_was_found_damaged_can_still_be_removed_whole(root):
+    store = Store(root / "store")
+    commit(store, "whole")
+    (file,) = [root / name for name in files.sizes(root) if name.endswith("by")]
+    file.write_bytes(b"whale")
+    with pytest.raises(Damaged):
+        store.open(STAGE)
+    assert store.places() == [str(STAGE)]
+    store.remove(STAGE)
+    assert sum(files.sizes(root).values()) == 0  # S3 may list an empty folder
+
+
+def test_a_result_without_checksums_is_not_trusted(tmp_path):
+    files.write_json(tmp_path / str(STAGE) / "stage.json", {"kind": "pack"})
+    assert not Store(tmp_path).has(STAGE)
 
 
 def test_a_full_disk_leaves_the_old_record_and_no_part_of_a_result(tmp_path, monkeypatch):
