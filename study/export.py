@@ -14,6 +14,8 @@ from mlflow.types.schema import Array, DataType
 
 from cluster.session import PACKAGES, environment
 from study.entry import Entry
+from study.files import remove_named, sizes
+from study.model_code import BUNDLED
 from study.outputs import make_folder, require_empty
 from study.stage import kind_of
 
@@ -72,7 +74,7 @@ def _save(
             staging / name,
             python_model=str(Path(__file__).parent / "served" / f"{name}.py"),
             artifacts={f"fold_{fold}": entry.stored(place).as_uri() for fold, place in enumerate(places) if place},
-            code_paths=[str(PACKAGES / "trainables"), str(PACKAGES / "search_spaces")],
+            code_paths=[str(PACKAGES / package) for package in BUNDLED],
             model_config=config,
             signature=SIGNATURES[name],
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
@@ -83,9 +85,12 @@ def _save(
         artifact["uri"] = artifact["path"]
     card.flavors["python_function"]["model_code_path"] = f"{name}.py"
     card.save(staging / name / "MLmodel")
-    for per_image in ("stage.json", "predictions.npy"):  # the cohort's grades, and the model's outputs for it
-        for file in list((staging / name).rglob(per_image)):
-            file.unlink()
+    for fold, place in enumerate(places):
+        if place:
+            copy = staging / name / card.flavors["python_function"]["artifacts"][f"fold_{fold}"]["path"]
+            # Left out are the cohort's grades in stage.json, the model's outputs for it, and any file of the user's.
+            wanted = entry.result.workspace.store.facts(place)["files"].keys() - {"predictions.npy"}
+            remove_named(copy, list(sizes(copy).keys() - wanted))
     for cache in list((staging / name).rglob("__pycache__")):
         shutil.rmtree(cache)
     return name, staging / name
