@@ -7,11 +7,13 @@ result.table()
 result.best().save("best.yaml")
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from study.name_clashes import check_import_path
 
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # here, since MLflow reads it when it is imported
 check_import_path()
 
 from search_spaces.errors import InputError, StudyFailed  # noqa: E402

@@ -29,14 +29,17 @@ class Content:
         self.top, self.ended = str(record.revision), set[int]()
         self.sheets = tempfile.TemporaryDirectory(prefix="ordinal-study-")
 
-    def progress(self, configurations: Sequence[Configuration], running: Mapping[str, Running]) -> None:
+    def begin(self) -> None:
         self._study("RUNNING")
+
+    def progress(self, configurations: Sequence[Configuration], running: Mapping[str, Running]) -> None:
+        self.begin()
         self._configurations(configurations, running)
 
     def final(self, result: Result) -> None:
         try:
             if self.top not in self.runs.ids:
-                self._study("RUNNING")
+                self.begin()
             self._configurations(result.configurations, {})
             if result.conclusion and (best := result.best()).is_current:
                 self._answer(best)

@@ -1,18 +1,23 @@
-"""When MLflow is written to, and where. A fault in tracking stops no training, and the record catches up."""
+"""When MLflow is written to, and where. A fault in tracking stops no training, and the record catches up.
+
+A tracker that can never work is refused before any training, and a run whose end was not recorded fails.
+"""
 
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from cluster.session import environment
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, StudyFailed
 from search_spaces.settings import Settings
 from study.locks import repeating
+from study.mlflow_address import absolute, artifacts_of, reach, sqlite_file
 from study.mlflow_content import Content
-from study.mlflow_database import Database, local_uri
+from study.mlflow_database import Database
+from study.mlflow_faults import Fault, diagnose
 from study.mlflow_runs import Runs
 from study.records import Configuration, Ledger, StudyRecord
 from study.result import Result
@@ -24,72 +29,131 @@ DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # for every run, with any password that is in it
 }
+AT_THE_START = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}  # training waits for these requests
 FOLLOW_SECONDS, ON_NETWORK_SECONDS = 3, 60
 LAST_PAUSES = (2, 5)
 
 
 def tracking_uri(settings: Settings, workspace: Workspace) -> str | None:
-    """The tracker that the user chose, or None for the workspace's own."""
+    """The absolute address of the tracker that the user chose, or None for the workspace's own.
+
+    Raises InputError if the record could never be written there. A server that is only down is accepted.
+    """
+    workspace.require_writable()
     uri = settings.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
-    if isinstance(workspace.root, Path):
-        return None if uri == local_uri(workspace) else uri or None
-    if not uri:
+    database = Database(workspace) if isinstance(workspace.root, Path) else None
+    if uri:
+        with _refusing(uri):
+            uri = absolute(uri)
+        if not database or sqlite_file(uri) != database.file:
+            with _refusing(uri):
+                reach(uri, _experiment(settings))
+            return uri
+    if not database:
         raise InputError(
             "A workspace on S3 needs a tracking server, since SQLite cannot live there. Set tracking.uri or "
             "MLFLOW_TRACKING_URI."
         )
-    return uri
+    database.check()
+    return None
+
+
+def _experiment(settings: Settings) -> str:
+    return settings.tracking.experiment or settings.name
+
+
+def _unless_set(variables: dict[str, str]) -> AbstractContextManager[None]:
+    return environment({name: value for name, value in variables.items() if name not in os.environ})
+
+
+@contextmanager
+def _refusing(uri: str) -> Iterator[None]:
+    """Raise any fault of the block as an InputError, except an outage, which only ends the block."""
+    try:
+        with _unless_set(DEFAULTS | AT_THE_START):
+            yield
+    except Exception as error:
+        fault = diagnose(error, uri)
+        if not fault.is_outage:
+            raise InputError(
+                f"The tracker in tracking.uri or MLFLOW_TRACKING_URI cannot be used. {fault.explanation} With neither "
+                "set, a workspace in a folder keeps its own record."
+            ) from None
 
 
 class Tracker:
     def __init__(
         self, uri: str | None, settings: Settings, record: StudyRecord, workspace: Workspace, say: Callable[[str], None]
     ) -> None:
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         self.uri, self.settings, self.record, self.workspace, self.say = uri, settings, record, workspace, say
         self.database = None if uri else Database(workspace)
+        self.artifacts = self.database.artifacts if self.database else artifacts_of(str(uri))
         self.content: Content | None = None
         self.is_behind = False
 
     @contextmanager
     def following(self, configurations: Sequence[Configuration], ledger: Ledger) -> Iterator[None]:
-        """Keep the record up with the run. At the end, add the answer if there is one, and leave no run RUNNING."""
+        """Keep the record up with the run. At the end, add the answer if there is one, and leave no run RUNNING.
+
+        Raises InputError at the start if the user's tracker refuses to be written to, and StudyFailed at the end if
+        the answer and its models could not be recorded.
+        """
+        if self.uri:
+            with _refusing(self.uri):  # a login may be good for reading alone
+                reach(self.uri, _experiment(self.settings))
+                self._write(Content.begin)
         seconds = ON_NETWORK_SECONDS if self.database and self.database.is_remote else FOLLOW_SECONDS
-        with environment({name: value for name, value in DEFAULTS.items() if name not in os.environ}):
+        with _unless_set(DEFAULTS):
             try:
-                with repeating(
-                    lambda: self._attempt(lambda own: own.progress(configurations, ledger.running)), seconds
-                ):
+                with repeating(lambda: self._follow(configurations, ledger), seconds):
                     yield
-            finally:
-                self._finish()
+            except BaseException:
+                if fault := self._finish():  # only told, so that it does not hide what stopped the run
+                    self.say(f"MLflow lacks the end of this run. {fault.explanation}")
+                raise
+            if fault := self._finish():
+                when = "When it is back" if fault.is_outage else "Once that is mended"
+                raise StudyFailed(
+                    f"The study is finished, but MLflow lacks its answer or its models. {fault.explanation} The "
+                    f"results are safe, and `study best` shows them. {when}, run the same command, which trains "
+                    "nothing and stores the models."
+                )
 
-    def _finish(self) -> None:
+    def _follow(self, configurations: Sequence[Configuration], ledger: Ledger) -> None:
+        fault = self._attempt(lambda content: content.progress(configurations, ledger.running))
+        if fault and not self.is_behind:
+            self.say(f"MLflow is behind. {fault.explanation} Results are safe, and it is tried again.")
+            self.is_behind = True
+
+    def _finish(self) -> Fault | None:
         result = Result(self.settings.name, self.workspace)
-        for pause in (0, *LAST_PAUSES) if (self.uri or "").startswith("http") else (0,):
-            time.sleep(pause)
-            if self._attempt(lambda own: own.final(result)):
-                return
-        self.say("MLflow lacks the end of this run. Run the same command when it is back, and it catches up.")
+        fault = self._attempt(lambda content: content.final(result))
+        for pause in LAST_PAUSES:
+            if fault and fault.is_outage:
+                time.sleep(pause)
+                fault = self._attempt(lambda content: content.final(result))
+        return fault
 
-    def _attempt(self, write: Callable[[Content], None]) -> bool:
+    def _attempt(self, write: Callable[[Content], None]) -> Fault | None:
         try:
-            with ExitStack() as stack:
-                if self.database and not self.content:
-                    self.database.relocate()
-                uri = stack.enter_context(self.database.writing()) if self.database else str(self.uri)
-                if not self.content:
-                    experiment = self.settings.tracking.experiment or self.settings.name
-                    runs = Runs(uri, experiment, self.record.id, self.database.artifacts if self.database else None)
-                    self.content = Content(runs, self.settings, self.record, self.workspace.store)
-                write(self.content)
+            self._write(write)
         except Exception as error:
-            if not self.is_behind:  # by its type alone: the message can quote an address with its password
-                self.say(f"MLflow is behind ({type(error).__name__}). Results are safe, and it is tried again.")
             logging.getLogger(__name__).debug("tracking failed", exc_info=True)
-            self.is_behind, self.content = True, None
-            return False
+            return diagnose(error, self.uri)
         if self.is_behind:
             self.say("MLflow has caught up.")
         self.is_behind = False
-        return True
+        return None
+
+    def _write(self, write: Callable[[Content], None]) -> None:
+        content = self.content
+        self.content = None  # after a fault, what MLflow holds is read again
+        with ExitStack() as stack:
+            if self.database and not content:
+                self.database.prepare()
+            uri = stack.enter_context(self.database.writing()) if self.database else str(self.uri)
+            if not content:
+                runs = Runs(uri, _experiment(self.settings), self.record.id, self.artifacts)
+                content = Content(runs, self.settings, self.record, self.workspace.store)
+            write(content)
+        self.content = content

@@ -9,14 +9,18 @@ from search_spaces.errors import InputError
 from study.mlflow_database import Database, local_uri
 from study.workspace import Workspace
 
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+QUIET = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def serve(workspace: Workspace, port: int) -> NoReturn:
     if not isinstance(workspace.root, Path) or not (workspace.root / "mlflow.db").exists():
         raise InputError(f"{workspace.root} has no mlflow.db. Run a study first, or open the server that it used.")
-    database, uri, variables = Database(workspace), local_uri(workspace), dict(QUIET)
-    database.relocate()
+    workspace.require_writable()
+    database = Database(workspace)
+    database.check()
+    database.prepare()
+    uri = local_uri(workspace)
+    variables = dict(QUIET)
     if database.is_remote:  # studies replace the file, so each query opens it anew
         uri = (
             f"sqlite:///file:{database.file.as_uri().removeprefix('file://').replace('%', '%25')}?immutable=1&uri=true"

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import requests
@@ -63,6 +65,31 @@ def mlflow_server(folder, port, *options, **variables):
     with running(words, folder / "mlflow.log", port, env=environment, cwd=folder):
         until(lambda: requests.get(f"http://127.0.0.1:{port}/health", timeout=120).ok)
         yield
+
+
+@contextmanager
+def answering(answer):
+    """Yields the port of a server that gives every request the status and text that `answer(method)` returns."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, text = answer(self.command)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        do_GET = do_POST = respond
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -13,9 +13,12 @@ from pathlib import Path
 
 import pytest
 
+import study
 from search_spaces.study_file import load_settings
+from study.mlflow_database import local_uri
 from tests.cohorts import write_cohort
 from tests.processes import ROOT, program, sets
+from tests.tracked import assert_recorded
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -65,8 +68,10 @@ def test_installed_outside_the_checkout_it_runs_beside_a_users_own_analysis_py(s
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "MLflow" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
     assert len(json.loads(done.stdout)["params"]) == 5
+    result = study.load("smoke", folder / "workspace")
+    assert_recorded(result, local_uri(result.workspace))
     assert str(home) in succeeds(
         home / "bin/python", "-c", "import study; print(study.__file__)", cwd=home, env=environment
     )

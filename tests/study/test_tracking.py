@@ -7,7 +7,9 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import mlflow
 import numpy as np
@@ -15,11 +17,13 @@ import pytest
 import requests
 
 import study
+from study.conclusion import conclude
 from study.data.phantom import frames
 from study.mlflow_database import local_uri
 from tests.cohorts import from_folder, write_cohort
 from tests.processes import BIN, free_port, running, until
 from tests.servers import mlflow_server
+from tests.tracked import assert_recorded
 
 
 def runs_of(result):
@@ -120,44 +124,40 @@ def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     assert not [file for file in plain.parent.rglob("*.*") if b"zebulon" in file.read_bytes()]
 
 
-def test_a_tracker_that_fails_stops_nothing_and_the_next_run_catches_up(smoke, capsys):
-    overrides = {"name": "untracked", "search.space": {}}
-    result = study.run("smoke", smoke.workspace.root, overrides | {"tracking.uri": "nowhere://me:hunter2@store"})
-    told = capsys.readouterr().err
-    assert "MLflow is behind" in told
-    assert "hunter2" not in told + (result.folder.path / "study.json").read_text()
-    assert len(runs_of(study.run("smoke", smoke.workspace.root, overrides))["fold"]) == 10
-
-
-def test_training_goes_on_while_the_server_is_down_and_the_record_catches_up(warm_ray, tmp_path, capsys):
+def test_training_goes_on_while_the_server_is_down_and_the_same_run_catches_up(warm_ray, tmp_path, monkeypatch):
     port = free_port()
     uri, store = f"http://127.0.0.1:{port}", f"--backend-store-uri=sqlite:///{tmp_path}/server.db"
     overrides = {"search.space": {}, "splits.folds": 1, "augmentation.source": "csgan", "csgan.steps": 900}
     client, workspace = mlflow.MlflowClient(uri), tmp_path / "workspace"
+    trained = threading.Event()
+    may_conclude = threading.Event()
+
+    def conclude_when_allowed(*arguments):
+        trained.set()
+        may_conclude.wait()
+        conclude(*arguments)
 
     def runs(condition=""):
         found = client.get_experiment_by_name("smoke")
         return client.search_runs([found.experiment_id], condition) if found else []
 
-    def share():
-        return max([own["share"] for own in study.load("smoke", workspace).status()["running"]] or [1])
-
-    with ThreadPoolExecutor() as pool:
+    monkeypatch.setattr("study.driver.conclude", conclude_when_allowed)
+    with ThreadPoolExecutor() as pool, ExitStack() as at_the_end:
+        at_the_end.callback(may_conclude.set)
         with mlflow_server(tmp_path, port, store):
             job = pool.submit(study.run, "smoke", workspace, overrides | {"tracking.uri": uri})
             (live,) = until(lambda: runs("tags.`study.level` = 'training' and metrics.train_cycle >= 0"))
             assert live.info.status == "RUNNING"
-        stopped_at = share()
-        until(lambda: "MLflow is behind" in capsys.readouterr().err)
-        until(lambda: share() > stopped_at or job.done())
+        assert not trained.is_set()
+        until(lambda: trained.is_set() or job.done())
         with mlflow_server(tmp_path, port, store):
-            job.result()
-            study.run("smoke", workspace, overrides | {"tracking.uri": uri})  # in case it had ended first
-            places = [run.data.tags["study.place"] for run in runs()]
-            assert len(places) == len(set(places)) == 7 and {run.info.status for run in runs()} == {"FINISHED"}
-            assert [own.step for own in client.get_metric_history(live.info.run_id, "train_cycle")] == [
-                *range(9, 901, 9)
-            ]
+            # The run is held before its end, so only its following can have written these.
+            until(lambda: len(runs("tags.`study.level` = 'fold' and attributes.status = 'FINISHED'")) == 2, 60)
+            may_conclude.set()
+            assert_recorded(job.result(), uri)
+            assert [run.info.status for run in runs()] == ["FINISHED"] * 7
+            history = client.get_metric_history(live.info.run_id, "train_cycle")
+            assert [point.step for point in history] == [*range(9, 901, 9)]
 
 
 def test_mlflow_serves_the_winner_and_grades_a_raw_file_as_the_command_does(smoke, command, tmp_path):
