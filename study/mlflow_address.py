@@ -12,6 +12,7 @@ from mlflow.utils.uri import resolve_uri_if_local
 
 from search_spaces.errors import InputError
 from study.mlflow_database import make_whole
+from study.mlflow_runs import quiet_mlflow
 
 
 def absolute(uri: str) -> str:
@@ -40,6 +41,7 @@ def artifacts_of(uri: str) -> str | None:
 
 def reach(uri: str, experiment: str) -> None:
     """Read from the tracker once, and let through whatever that raises. A new SQLite database is made first."""
+    quiet_mlflow()
     if file := sqlite_file(uri):
         file.parent.mkdir(parents=True, exist_ok=True)
         make_whole(file, str(artifacts_of(uri)))

@@ -11,7 +11,7 @@ from pathlib import Path
 from search_spaces.errors import InputError
 from study.files import is_on_network, replacing
 from study.locks import Lock
-from study.mlflow_runs import STUDY
+from study.mlflow_runs import STUDY, quiet_mlflow
 from study.workspace import ARTIFACTS, Workspace
 
 ADDRESSES = [
@@ -48,6 +48,7 @@ def make_whole(file: Path, artifacts: str) -> None:
     """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+    quiet_mlflow()
     with closing(sqlite3.connect(file)) as database:
         if _is_made(database, file):
             return

@@ -15,13 +15,18 @@ STUDY, PLACE, CONTENT, STEP = "study.id", "study.place", "study.content", "study
 NAME, ALIAS = "mlflow.runName", "best"
 
 
+def quiet_mlflow() -> None:
+    """Let MLflow log only errors. Call this after importing it, which sets its level."""
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+
 class Runs:
     """A place is a path such as "0/3/2", whose run is nested under that of "0/3"."""
 
     def __init__(self, uri: str, experiment: str, study_id: str, artifacts: str | None) -> None:
         import mlflow
 
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        quiet_mlflow()
         self.entities, self.study_id, self.client = mlflow.entities, study_id, mlflow.MlflowClient(uri, uri)
         if found := self.client.get_experiment_by_name(experiment):
             self.experiment = found.experiment_id
