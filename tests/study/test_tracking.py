@@ -152,7 +152,7 @@ def test_training_goes_on_while_the_server_is_down_and_the_same_run_catches_up(w
         until(lambda: trained.is_set() or job.done())
         with mlflow_server(tmp_path, port, store):
             # The run is held before its end, so only its following can have written these.
-            until(lambda: len(runs("tags.`study.level` = 'fold' and attributes.status = 'FINISHED'")) == 2, 60)
+            until(lambda: len(runs("tags.`study.level` = 'fold' and attributes.status = 'FINISHED'")) == 2)
             may_conclude.set()
             assert_recorded(job.result(), uri)
             assert [run.info.status for run in runs()] == ["FINISHED"] * 7
