@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.trainables import tiny
-from trainables.csgan.networks import StyledLayer
+from trainables.csgan.networks import StyledLayer, pooled_kernel
 from trainables.csgan.sampling import CsganSampler
 from trainables.csgan.training import order_loss, r1_penalty
 from trainables.levels import interpolate
@@ -83,6 +83,16 @@ def test_adaptive_augmentation_rises_while_d_is_too_sure_and_falls_otherwise():
     assert (ada(images, 4, np.random.default_rng(0)) - images).abs().mean() > 0.3
     ada.adapt(torch.tensor([1.0, 1, 1, -1]))
     assert ada.probability.item() == pytest.approx(0.95)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_fused_kernel_is_the_padded_pooling_that_stored_csgans_were_trained_with(dtype):
+    weight = torch.randn(8, 64, 3, 3).to(dtype, memory_format=torch.channels_last).requires_grad_()
+    upstream = torch.randn(8, 64, 4, 4, dtype=dtype)
+    kernels = pooled_kernel(weight), torch.nn.functional.avg_pool2d(weight, 2, stride=1, padding=1)
+    assert torch.equal(*kernels) and kernels[0].stride() == kernels[1].stride()
+    if dtype == torch.float32:  # weights in half precision are frozen
+        assert torch.equal(*(torch.autograd.grad(kernel, weight, upstream)[0] for kernel in kernels))
 
 
 def test_fused_layers_are_the_same_function_with_the_same_gradients():

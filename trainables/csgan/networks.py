@@ -56,6 +56,16 @@ class InstanceNorm(Fusing, nn.GroupNorm):
         return normal * styled[0][..., None, None] + styled[1][..., None, None] if styled else normal
 
 
+def pooled_kernel(weight: Tensor) -> Tensor:
+    """The mean of a 3x3 kernel's four placements in a 4x4 one.
+
+    A padded `avg_pool2d` is the same, but PyTorch 2.11 gets its gradient wrong for channels-last tensors on CUDA.
+    """
+    padded = F.pad(weight.float(), (1, 1, 1, 1))  # weights frozen in half precision are rounded once, at the end
+    total = padded[..., :-1, :-1] + padded[..., :-1, 1:] + padded[..., 1:, :-1] + padded[..., 1:, 1:]
+    return (total / 4).to(weight.dtype)
+
+
 class Resampling(Fusing):
     """A block whose 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
 
@@ -63,7 +73,7 @@ class Resampling(Fusing):
     """
 
     def fused_kernel(self, convolution: Any, x: Tensor) -> Tensor | None:
-        return F.avg_pool2d(convolution.weight, 2, stride=1, padding=1) if self.fuses(x) else None
+        return pooled_kernel(convolution.weight) if self.fuses(x) else None
 
 
 class DownBlock(Resampling):
