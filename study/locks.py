@@ -5,6 +5,7 @@ stand still takes the next number, which only one can create. No clocks are comp
 """
 
 import _thread
+import logging
 import socket
 import threading
 import time
@@ -29,12 +30,15 @@ class Held(Exception):
 
 @contextmanager
 def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
-    """Call `action` in a thread, every so many seconds, for the length of the block."""
+    """Call `action` in a thread, every so many seconds, for the length of the block. A failed call ends nothing."""
     stop = threading.Event()
 
     def repeat() -> None:
         while not stop.wait(seconds):
-            action()
+            try:
+                action()
+            except Exception:  # not only OSError: botocore's connection errors are none
+                logging.getLogger(__name__).debug("a repeated action failed, and the next may not", exc_info=True)
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
@@ -64,16 +68,15 @@ class Lock:
             lease = self._take(wait)
 
             def beat() -> None:
-                with suppress(OSError):  # the next may get through
-                    lease.write_bytes(self._signature())
-                    if self._latest()[0] > int(lease.name):
-                        _thread.interrupt_main()
+                lease.write_bytes(self._signature())
+                if self._latest()[0] > int(lease.name):
+                    _thread.interrupt_main()
 
             try:
                 with repeating(beat, BEAT_SECONDS):
                     yield
             finally:
-                with suppress(OSError):
+                with suppress(Exception):  # a lease that is not released stands still, and is then taken over
                     lease.write_bytes(RELEASED)
 
     def seems_held(self) -> bool:
