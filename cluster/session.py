@@ -16,6 +16,7 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from cluster.cores import usable_cores
 from search_spaces.errors import InputError
 
 # Ray puts the folder in which it is started first on its workers' path, where a user's analysis.py would shadow ours.
@@ -90,4 +91,6 @@ def _start_private(stack: ExitStack) -> None:
     stack.callback(ray.shutdown)
     for_workers = {"HOME": str(Path.home()), IS_PRIVATE: "1"}
     with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(PACKAGES):
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET)
+        ray.init(
+            "local", num_cpus=usable_cores(), include_dashboard=False, runtime_env={"env_vars": for_workers}, **QUIET
+        )
