@@ -23,6 +23,7 @@ auth:
 docker:
   image: YOUR_IMAGE
   container_name: ray
+  worker_run_options: [--gpus=all]  # not for the head, which has no GPU and would fail to start
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token

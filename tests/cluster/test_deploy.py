@@ -38,6 +38,13 @@ def test_the_vm_launchers_file_fits_rays_schema_and_has_no_public_address():
     assert [own.startswith("RAY_AUTH_MODE=token") for own in starts] == [True, True]
 
 
+def test_the_vm_launcher_gives_its_gpus_to_the_workers_containers_and_none_to_the_heads():
+    (config,) = documents("vms.yaml")
+    docker = config["docker"]
+    assert "--gpus=all" in docker.get("worker_run_options", [])
+    assert "--gpus=all" not in docker.get("run_options", []) + docker.get("head_run_options", [])
+
+
 def test_compose_needs_every_secret_and_publishes_one_port_on_loopback():
     secrets = sorted(set(re.findall(r"\$\{(\w+):\?", (DEPLOY / "compose.yaml").read_text())))
 
