@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -13,11 +12,12 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from cluster.cores import usable_cores
 from study.data.phantom import Frame
 from trainables.datasets import Graded, Stack
 
 T = TypeVar("T")
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 RESULTS = Path(__file__).parent / "results.json"
 
 
@@ -63,4 +63,5 @@ def record(rows: dict[str, Any], file: Path = RESULTS) -> None:
     """Print the rows, and put them in place of the same rows in the file."""
     print(json.dumps(rows, indent=1), flush=True)
     earlier = json.loads(file.read_text()) if file.exists() else {}
+    file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(earlier | rows, indent=1) + "\n")

@@ -1,6 +1,6 @@
 """Each loop beside its baseline, at two sizes. Needs neither Ray nor MLflow.
 
-python -m benchmarks.loops [ROW ...] [--size small|large]
+python -m benchmarks.loops [ROW ...] [--size small|large] [--turns N] [--output FILE]
 """
 
 import argparse
@@ -16,7 +16,7 @@ import psutil
 import torch
 
 from analysis.distances import frechet
-from benchmarks.bench import CORES, apart, read_images, record, seconds, step_seconds, write_images
+from benchmarks.bench import CORES, RESULTS, apart, read_images, record, seconds, step_seconds, write_images
 from benchmarks.full_shape import save_random_checkpoint
 from benchmarks.stock.diffusion import DDPM_STEPS, StockDiffusion
 from benchmarks.stock.regressor import StockRegressor
@@ -157,7 +157,7 @@ def fid(size: str) -> dict[str, float]:
     return {"ratio": theirs / mine, "ratio_at_equal_precision": theirs / mine, **times}
 
 
-def measure(row: str, size: str, folder: Path) -> dict[str, Any]:
+def measure(row: str, size: str, folder: Path, most_turns: int = TURNS) -> dict[str, Any]:
     if row == "fid":
         return fid(size)
     is_huge = row == "diffusion_train" and size == "large" and not torch.cuda.is_available()
@@ -167,7 +167,7 @@ def measure(row: str, size: str, folder: Path) -> dict[str, Any]:
     # The baseline loads its images in whichever way is faster here. Where a step takes seconds, that cannot matter.
     ways = (0, CORES) if case.steps > 4 and row != "diffusion_sample" else (0,)
     precisions, turns = ["auto"] if Device.choose().precision == "fp32" else ["auto", "fp32"], []
-    for _ in range(TURNS if case.rounds > 1 else 1):
+    for _ in range(most_turns if case.rounds > 1 else 1):
         baseline = min(apart(stock, *([row, case, workers] for workers in ways)))
         with patch.dict(os.environ, [HUGE_PAGES]):  # as in a study's workers
             turns.append([baseline, *apart(ours, *([row, case, own] for own in precisions))])
@@ -180,11 +180,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=ROWS)
     parser.add_argument("--size", choices=["small", "large"])
+    parser.add_argument("--turns", type=int, default=TURNS)
+    parser.add_argument("--output", type=Path, default=RESULTS)
     arguments, device = parser.parse_args(), Device.choose()
     with tempfile.TemporaryDirectory() as folder:
         for row in arguments.rows:
             sizes = {
-                size: measure(row, size, Path(folder))
+                size: measure(row, size, Path(folder), arguments.turns)
                 for size in ([arguments.size] if arguments.size else ("small", "large"))
             }
             # The row's ratio is its worse size's, except that the fid row is defined at 1,500 a side.
@@ -193,7 +195,8 @@ def main() -> None:
                 name: min((own[name] for own in counted), default=None)
                 for name in ("ratio", "ratio_at_equal_precision")
             }
-            record({row: worst | {"device": device.name, "precision": device.precision, "cores": CORES} | sizes})
+            machine = {"device": device.name, "precision": device.precision, "cores": CORES}
+            record({row: worst | machine | sizes}, arguments.output)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ class Device:
         if torch.cuda.is_available() if gpu is None else gpu:
             if not torch.cuda.is_available():
                 raise InputError(
-                    "Ray offers a GPU, but this PyTorch cannot use it. Install a CUDA build, or set resources.gpus: 0."
+                    f"Ray offers a GPU, but PyTorch {torch.__version__} finds none that it can use. Check with "
+                    "nvidia-smi that this node, or its container, sees a card, and install a PyTorch built for that "
+                    "driver's CUDA. To use no GPU, set resources.gpus: 0."
                 )
             torch.backends.cudnn.benchmark = True
             where = torch.device("cuda", torch.cuda.current_device())
@@ -54,8 +56,13 @@ class Device:
         """The most that this process has held: on its GPU, or else in main memory."""
         if self.where.type == "cuda":
             return torch.cuda.max_memory_reserved(self.where)
-        import resource  # not on Windows, where exported models may be loaded
+        try:
+            import resource
+        except ImportError:
+            import psutil
 
+            memory = psutil.Process().memory_info()
+            return getattr(memory, "peak_wset", memory.rss)  # only Windows keeps the peak there
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def autocast(self) -> torch.autocast:

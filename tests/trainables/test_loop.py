@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -55,7 +57,9 @@ def test_divergence_is_an_error(kind):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "precision"), [(False, "fp32"), (False, "bf16"), (True, "fp32"), (True, "bf16"), (True, "fp16")]
+    ("gpu", "precision"),
+    [(False, "fp32"), (False, "bf16"), (True, "fp32"), (True, "bf16"), (True, "fp16")],
+    ids=lambda value: {True: "on_cuda", False: "on_cpu"}.get(value),  # `make gpu-check` selects by these
 )
 @pytest.mark.parametrize("kind", [*tiny.TRAINERS, "stable diffusion", "clip"])
 def test_every_model_trains_resumes_and_runs_on_grey_images_with_two_grades(
@@ -91,6 +95,12 @@ def test_only_auto_gives_up_bf16_for_a_narrow_network_and_only_on_a_cpu():
     for kind in tiny.TRAINERS:
         assert [tiny.TRAINERS[kind](own).device.precision for own in (auto, asked)] == ["fp32", "bf16"]
     assert auto.for_width(64).precision == Device(torch.device("cuda"), "bf16", True).for_width(8).precision == "bf16"
+
+
+def test_peak_memory_is_known_on_a_platform_without_the_resource_module(monkeypatch):
+    usual = tiny.CPU.peak_bytes()
+    monkeypatch.setitem(sys.modules, "resource", None)
+    assert 2**26 < tiny.CPU.peak_bytes() < 2 * usual
 
 
 def test_the_loss_scale_is_part_of_a_checkpoint():
