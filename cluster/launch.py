@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ray.util.placement_group import PlacementGroup
+
 from cluster.resources import Allocation
 from search_spaces.errors import InputError
 
@@ -12,16 +14,19 @@ CERTAIN = (FloatingPointError, InputError, MemoryError)
 """Faults that another attempt on the same machines would meet again."""
 
 
-def train_on_workers(loop: Callable[[], None], allocation: Allocation, storage: Any, cuda: bool) -> None:
+def train_on_workers(
+    loop: Callable[[], None], allocation: Allocation, reservation: PlacementGroup, storage: Any, cuda: bool
+) -> None:
     """Call `loop` on every worker, inside a torch process group. Raises what a worker raised.
 
-    `storage` is a folder, or a UPath, that every node sees. Train waits for its workers for as long as it takes.
+    The workers run in `reservation`, made for the same allocation. `storage` is a folder, or a UPath, that every node
+    sees.
     """
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import RunConfig, ScalingConfig, WorkerGroupError
-    from ray.train.torch import TorchTrainer
 
     from cluster.process_group import process_group
+    from cluster.reserved_trainer import ReservedTrainer
 
     name = uuid.uuid4().hex  # Train would resume whatever lay under an old name, and the loop has its own checkpoint
     if isinstance(storage, Path):
@@ -34,7 +39,8 @@ def train_on_workers(loop: Callable[[], None], allocation: Allocation, storage: 
     # NCCL refuses two workers on one card.
     try:
         with process_group("nccl" if cuda and allocation.gpus > 0.5 else "gloo") as backend:
-            TorchTrainer(lambda: loop(), torch_config=backend, scaling_config=scaling, run_config=run).fit()
+            configs = {"torch_config": backend, "scaling_config": scaling, "run_config": run}
+            ReservedTrainer(lambda: loop(), reservation, **configs).fit()
     except WorkerGroupError as failure:
         # When one worker fails, the others fail in their next exchange, and any of them may be heard first.
         causes = sorted(failure.worker_failures.values(), key=lambda cause: not isinstance(cause, CERTAIN))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.reservation import reserved
 from cluster.resources import Allocation, Node
 
 T = TypeVar("T")
@@ -42,16 +43,15 @@ def on_every_node(action: Callable[[], T], having: str = "CPU", seconds: float |
     return answers
 
 
-def has_only_logical_gpus() -> bool:
-    """Whether nodes were started with `--num-gpus` though none has a card, as is done to try out scheduling."""
+def nodes_with_logical_gpus() -> list[str]:
+    """The addresses of the nodes that offer Ray a GPU though they see no card."""
 
     def cards() -> int:
         from ray._private.accelerators import get_accelerator_manager_for_resource
 
         return get_accelerator_manager_for_resource("GPU").get_current_node_num_accelerators()  # type: ignore[union-attr]
 
-    counts = [count for _, count in on_every_node(cards, having="GPU")]
-    return bool(counts) and not any(counts)
+    return [address for address, count in on_every_node(cards, having="GPU") if not count]
 
 
 def is_elastic() -> bool:
@@ -65,8 +65,8 @@ def can_grow_to(allocation: Allocation) -> bool:
     """Ask an elastic cluster for the allocation. Returns when it has the nodes, or says that it never will."""
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 
-    request, asked_at = ray.util.placement_group([allocation.bundle] * allocation.workers), time.monotonic()
-    try:
+    asked_at = time.monotonic()
+    with reserved(allocation) as request:
         while not allocation.fits(nodes()):
             state = GetClusterStatusReply.FromString(_gcs().get_cluster_status()).autoscaling_state
             if any(request.id.hex() in own.details for own in state.infeasible_gang_resource_requests):
@@ -75,8 +75,6 @@ def can_grow_to(allocation: Allocation) -> bool:
                 return False  # no autoscaler reports, and the pods that were starting have had their time
             time.sleep(1)
         return True
-    finally:
-        ray.util.remove_placement_group(request)
 
 
 def _gcs() -> Any:

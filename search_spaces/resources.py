@@ -55,6 +55,8 @@ class Resources(Section):
     """Cores, and threads, for each stage or worker."""
     gpus: GpuShare | None = None
     """The share of a GPU for each stage or worker that runs a model. Unset: 1 if the cluster has any, else 0."""
+    logical_gpus: bool = False
+    """Lets stages compute on the CPU where Ray's GPUs have no card; for tests. Otherwise such a cluster is refused."""
     stages: dict[StageKind, Needs] = Field(default_factory=dict)
     """Other needs for some kinds of stage, such as `{regressor: {gpus: 0.25}}`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"

@@ -1,6 +1,7 @@
 """The one Ray actor through which stages are asked for, so that each runs once however many trials want it."""
 
 import asyncio
+import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
@@ -8,8 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import ray
+from ray.util.placement_group import PlacementGroup
 
 from cluster.launch import CERTAIN, train_on_workers
+from cluster.reservation import reserved
 from cluster.resources import Allocation, Node, Provision
 from cluster.supply import beside_me
 from search_spaces.resources import GENERATORS
@@ -49,8 +52,8 @@ compute_on_gpu = ray.remote(max_retries=0, max_calls=1)(_run)
 
 
 @ray.remote(num_cpus=0, max_calls=1, max_retries=0)
-def compute_on_workers(job: Job, allocation: Allocation) -> None:
-    train_on_workers(job.run, allocation, job.scratch.parent / "ray-train", job.gpu)
+def compute_on_workers(job: Job, allocation: Allocation, reservation: PlacementGroup) -> None:
+    train_on_workers(job.run, allocation, reservation, job.scratch.parent / "ray-train", job.gpu)
 
 
 def allocate(provision: Provision, stage: Stage, nodes: Sequence[Node]) -> Allocation:
@@ -67,7 +70,6 @@ class Broker:
         self.changed = asyncio.Condition()
         self.producers: dict[str, asyncio.Task[None]] = {}
         self.waiting: Counter[str] = Counter()
-        self.trainings: dict[str, Allocation] = {}
         self.started: dict[str, float] = {}
         self.latest = News()
 
@@ -79,6 +81,13 @@ class Broker:
         for task in self.groups.pop(asker, ()):
             task.cancel()
         await self._tell(asker, None)
+
+    async def stop(self) -> None:
+        """Cancel every stage, and return once their reservations are given up. Killing the broker would leave those."""
+        tasks = [*itertools.chain(*self.groups.values()), *self.producers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def outcome(self, asker: str, index: int) -> Outcome | None:
         """The asker's outcomes in the order that they came, and None once it is closed."""
@@ -122,7 +131,7 @@ class Broker:
             await asyncio.shield(producer)
         finally:
             self.waiting[place] -= 1
-            if not self.waiting[place] and not (producer.done() and producer.exception()):
+            if not self.waiting[place] and not _has_failed(producer):
                 self.producers.pop(place).cancel()  # it is stored, or nobody wants it any more
 
     async def _produce(self, stage: Stage) -> None:
@@ -148,24 +157,32 @@ class Broker:
         self.latest.finished.append(place)
 
     async def _compute(self, stage: Stage) -> None:
-        place, own = str(stage), allocate(self.provision, stage, self.nodes)
+        place = str(stage)
+        allocation = allocate(self.provision, stage, self.nodes)
         me = ray.get_runtime_context().current_actor
         seconds = self.provision.resources.checkpoint_seconds
-        job = Job(stage, self.store, self.scratch / stage.key, own.cpus, self.cuda and own.gpus > 0, seconds)
-        job = replace(job, gpu_share=own.gpus, on_progress=lambda share, curve: me.progress.remote(place, share, curve))
+        job = Job(
+            stage, self.store, self.scratch / stage.key, allocation.cpus, self.cuda and allocation.gpus > 0, seconds
+        )
+        job = replace(
+            job, gpu_share=allocation.gpus, on_progress=lambda share, curve: me.progress.remote(place, share, curve)
+        )
         # One CPU worker runs the same loop in a warm process, and spares Ray Train's start-up.
-        if stage.kind not in GENERATORS or (own.workers == 1 and not own.gpus):
-            task: Any = compute_on_gpu if own.gpus else compute
-            return await _finish(task.options(name=stage.kind, num_cpus=own.cpus, num_gpus=own.gpus).remote(job))
-        # Ray queues a task for nothing, but a Train run that waits for its workers holds two processes. So only one
-        # waits, which is also what tells an autoscaler that more nodes are wanted.
-        while sum(other.load(self.nodes) for other in self.trainings.values()) > 1 + 1e-9:
-            await asyncio.sleep(0.5)
-        self.trainings[place] = own
-        try:
-            await _finish(compute_on_workers.options(scheduling_strategy=beside_me()).remote(job, own))
-        finally:
-            self.trainings.pop(place, None)
+        if stage.kind not in GENERATORS or (allocation.workers == 1 and not allocation.gpus):
+            task: Any = compute_on_gpu if allocation.gpus else compute
+            return await _finish(
+                task.options(name=stage.kind, num_cpus=allocation.cpus, num_gpus=allocation.gpus).remote(job)
+            )
+        # A reservation that waits holds no process, and tells an autoscaler that more nodes are wanted.
+        with reserved(allocation) as reservation:
+            await reservation.ready()
+            await _finish(
+                compute_on_workers.options(scheduling_strategy=beside_me()).remote(job, allocation, reservation)
+            )
+
+
+def _has_failed(task: asyncio.Task[None]) -> bool:
+    return task.done() and not task.cancelled() and task.exception() is not None
 
 
 def _cause_of(error: BaseException) -> BaseException:

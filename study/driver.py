@@ -87,7 +87,7 @@ def driving(settings: Settings, workspace: Workspace, display: Display, as_it_wa
                 accounts.claim(str(own.number), itertools.chain(*targets))
                 own.targets = [list(map(str, stages)) for stages in targets]
                 accounts.revision.save(own)
-            with Engine(settings, store, folder, accounts, plan.work, display.say) as engine:
+            with Engine(settings, store, folder, accounts, plan.work, plan.graph.revisions, display.say) as engine:
                 try:
                     yield Driving(plan, record, Search(settings, plan.graph, configurations, store), engine)
                 finally:

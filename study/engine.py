@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -14,11 +14,12 @@ from cluster.session import ray_session
 from search_spaces.errors import InputError, StudyFailed
 from search_spaces.settings import Settings
 from study.accounts import Accounts
-from study.admission import admit, require_shared
+from study.admission import provide, require_room, require_shared, require_weights, uses_cuda
 from study.broker import Broker, allocate
 from study.records import Scores
-from study.stage import Stage
+from study.stage import Stage, walk
 from study.store import Store
+from study.weights import Revisions
 from study.workspace import StudyFolder
 
 Groups = Sequence[Sequence[Stage]]
@@ -26,7 +27,7 @@ NODES_SECONDS = 2
 
 
 class Engine(ExitStack):
-    """`expected` are about the stages to come, which must fit the cluster."""
+    """The cluster must fit the `expected` stages, and its nodes must have all the weights in `revisions`."""
 
     def __init__(
         self,
@@ -35,11 +36,15 @@ class Engine(ExitStack):
         folder: StudyFolder,
         accounts: Accounts,
         expected: Sequence[Stage],
+        revisions: Revisions,
         say: Callable[[str], None],
     ) -> None:
         super().__init__()
         self.settings, self.store, self.folder, self.accounts = settings, store, folder, accounts
         self.expected, self.say = expected, say
+        self.revisions = revisions
+        self.fitting: set[tuple[str, int]] = set()
+        """The kinds and batch sizes of the stages that are known to fit the cluster."""
         self.name = f"broker-{uuid.uuid4().hex}"
         self.broker: Any = None
         self.provision: Provision | None = None
@@ -49,15 +54,16 @@ class Engine(ExitStack):
     def start(self) -> Provision:
         if self.provision is None:
             self.enter_context(ray_session(self.settings.resources.address))
-            provision = admit(self.settings.resources, self.settings.splits.folds, self.expected, self.say)
+            provision = provide(self.settings.resources, self.settings.splits.folds, self.say)
+            self._require_room(provision, self.expected)
+            cuda = uses_cuda(provision, self.say)
             require_shared(self.folder.path)
+            require_weights(self.revisions)
             self.is_elastic, self.nodes = supply.is_elastic(), supply.nodes()
-            if is_logical := supply.has_only_logical_gpus():
-                self.say("Ray's GPUs are only logical: no node has a card. Stages take them, and compute on the CPU.")
             actor = ray.remote(Broker).options(
                 name=self.name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=supply.beside_me()
             )
-            self.broker = actor.remote(self.store, self.folder.scratch, provision, self.nodes, not is_logical)
+            self.broker = actor.remote(self.store, self.folder.scratch, provision, self.nodes, cuda)
             self.provision = provision
             self.callback(self._stop)
         return self.provision
@@ -67,7 +73,8 @@ class Engine(ExitStack):
         return allocate(self.start(), stage, self.nodes).load(self.nodes)
 
     def open(self, asker: str, group: int, stages: Sequence[Stage]) -> None:
-        self.start()
+        # A stage that was not foreseen, and fits no node, would wait for ever.
+        self._require_room(self.start(), walk(stages, self.store.has).values())
         self.broker.open.remote(asker, group, stages)
 
     def dismiss(self, asker: str) -> None:
@@ -110,9 +117,15 @@ class Engine(ExitStack):
 
         return answer
 
+    def _require_room(self, provision: Provision, stages: Iterable[Stage]) -> None:
+        sizes = {(stage.kind, stage.batch_size): stage for stage in stages if stage.kind != "pack"}
+        require_room(provision, [stage for size, stage in sizes.items() if size not in self.fitting], self.say)
+        self.fitting.update(sizes)
+
     def _stop(self) -> None:
         cache = self.store.cache
         with suppress(ray.exceptions.RayError):
+            ray.get(self.broker.stop.remote(), timeout=10)
             self.accounts.update(ray.get(self.broker.news.remote(self.nodes), timeout=10).finished, {})
         ray.kill(self.broker)
         self.broker = None

@@ -45,7 +45,8 @@ def probe(plan: Plan, say: Callable[[str], None]) -> dict[str, Any]:
         store = Store(workspace.store.root, NodeCache(folder.cache_name(), plan.settings.resources.cache))
         pack_images(graph, store, folder)
         accounts = Accounts(workspace, store, folder, folder.revision(0))
-        with Engine(plan.settings, store, folder, accounts, list(walk(chosen.values()).values()), say) as engine:
+        expected = list(walk(chosen.values()).values())
+        with Engine(plan.settings, store, folder, accounts, expected, graph.revisions, say) as engine:
             engine.ask("probe", [[stage] for stage in chosen.values()])()
         rows = {label: _projected(stage, store.facts(stage), planned[label]) for label, stage in sorted(chosen.items())}
     finally:

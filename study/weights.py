@@ -1,7 +1,6 @@
 """Pretrained weights: finding them, fetching them and naming their revision. They are never replaced by random ones."""
 
 import hashlib
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -102,13 +101,12 @@ class Weights:
         return [next(filter(Path.is_file, map(folder.joinpath, name.split("|"))), None) for name in FILES[self.use]]
 
     def _looked_in(self) -> Path:
-        if self.name is None:
-            return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ordinal-study")
-        if self.is_local:
+        if self.name and self.is_local:
             return Path(self.name)
-        from huggingface_hub.constants import HF_HUB_CACHE
+        from huggingface_hub.constants import HF_HOME, HF_HUB_CACHE
 
-        return Path(HF_HUB_CACHE)
+        # Inception is not on the hub, but lies beside its cache, so that sharing HF_HOME shares all the weights.
+        return Path(HF_HUB_CACHE) if self.name else Path(HF_HOME, "ordinal-study")
 
     def _download(self, commit: str | None) -> None:
         from huggingface_hub import constants, hf_hub_download
@@ -144,3 +142,16 @@ class Revisions:
             folder = weights.obtain() if self.download or weights.is_local else weights.find()
             self.known[weights] = weights.revision(folder) if folder else None
         return self.known[weights] or f"missing {weights}"
+
+    def faults_here(self) -> list[str]:
+        """Obtain all the known weights on this machine. Returns why any cannot be had at their revision."""
+        faults = []
+        for weights, revision in self.known.items():
+            try:
+                folder = weights.obtain(revision)
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            if revision and weights.revision(folder) != revision:
+                faults.append(f"{weights.setting}: the files in {folder} differ from the driver's. Copy them again.")
+        return faults

@@ -67,6 +67,6 @@ def test_a_cluster_without_workers_grows_for_a_study_unless_it_never_could_fit(t
         assert refused.returncode == 2 and "64 CPUs" in refused.stderr and "autoscaler" in refused.stderr, (
             refused.stderr
         )
-        done = run({})
+        done = run({"resources.logical_gpus": True})
         assert done.returncode == 0 and "Asking the cluster to grow" in done.stderr, done.stderr
     assert [read_json(file)["gpus"] for file in tmp_path.glob("workspace/store/regressor/*/stage.json")] == [1, 1]

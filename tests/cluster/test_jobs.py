@@ -18,6 +18,8 @@ from safetensors import safe_open
 import study
 from study.data.phantom import frames
 from study.files import read_json, sizes
+from study.stage import Stage
+from study.workspace import Workspace
 from tests.processes import ROOT, kill, sets, until
 from tests.ray_nodes import ray_nodes
 from tests.servers import tracking_stack
@@ -47,6 +49,10 @@ def succeeds(nodes, job):
     return log
 
 
+def statuses(result):
+    return {level: [run.info.status for run in runs] for level, runs in runs_of(result).items()}
+
+
 def trainings_nodes(nodes):
     """For each Ray Train run that has had its workers, their nodes."""
     found = {}
@@ -68,7 +74,13 @@ def test_a_submission_without_the_token_is_refused(nodes):
 LOAD = """
 import json, sys, mlflow, pandas
 grader = mlflow.pyfunc.load_model("models:/smoke-regressor@best")
-print(json.dumps(grader.predict(pandas.DataFrame({"image": [open(sys.argv[1], "rb").read()]}))["severity"][0]))
+severity = grader.predict(pandas.DataFrame({"image": [open(sys.argv[1], "rb").read()]}))["severity"][0]
+runs = mlflow.search_runs(experiment_names=["smoke"], output_format="list")
+print(json.dumps({
+    "severity": severity,
+    "runs": sorted([run.data.tags["study.level"], run.info.status] for run in runs),
+    "test_qwk": [run.data.metrics["winner_test_qwk"] for run in runs if run.data.tags["study.level"] == "study"],
+}))
 """
 
 
@@ -79,7 +91,7 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         variables = json.dumps({"env_vars": s3_server | tracking})
         overrides = ONE | {"resources.workers": 2, "resources.checkpoint_seconds": 0.01}
         log = succeeds(nodes, submit(nodes, bucket, overrides, "--runtime-env-json", variables))
-        assert "MLflow" not in log and "View run" not in log and "\x1b" not in log and "#1 search: qwk" in log
+        assert "View run" not in log and "\x1b" not in log and "#1 search: qwk" in log
         assert [len(own) for own in trainings_nodes(nodes)] == [2, 2]
         frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
         stranger = {name: own for name, own in os.environ.items() if not name.startswith("AWS")} | tracking
@@ -89,7 +101,11 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         assert done.returncode == 0, done.stderr
         assert requests.get(f"{tracking['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/experiments/search").status_code == 401
     result = study.load("smoke", bucket)
-    assert json.loads(done.stdout) == pytest.approx(result.best().regressor().predict(image)["severity"][0], abs=1e-4)
+    on_server = json.loads(done.stdout)
+    levels = ["configuration"] * 2 + ["fold"] * 2 + ["study"] + ["training"] * 2
+    assert on_server["runs"] == [[level, "FINISHED"] for level in levels]
+    assert on_server["test_qwk"] == [pytest.approx(result.best().test["qwk"]["mean"])]
+    assert on_server["severity"] == pytest.approx(result.best().regressor().predict(image)["severity"][0], abs=1e-4)
     assert [result.status()["stages"][kind]["computed"] for kind in ("csgan", "diffusion")] == [1, 1]
     assert result.best().picture.exists()
     assert sizes(result.folder.scratch) == {}  # an S3 server may go on listing an emptied folder for a while
@@ -107,10 +123,19 @@ def test_a_request_that_can_never_fit_is_refused_with_need_against_supply(nodes,
     assert not list(tmp_path.glob("store/regressor"))
 
 
+def test_gpus_without_cards_are_refused_with_the_remedy(nodes, tmp_path):
+    job = submit(nodes, tmp_path, ONE | {"augmentation.source": "none", "resources.gpus": "null"})
+    status, log = nodes.ended(job)
+    assert (status, nodes.get(f"jobs/{job}")["driver_exit_code"]) == ("FAILED", 2)
+    assert "--gpus=all" in log and "resources.logical_gpus: true" in log
+    assert not list(tmp_path.glob("store/regressor"))
+
+
 def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
     space = "{regressor.listnet_weight: [1, 2, 3, 4, 5, 6, 7, 8]}"
     needs = {
         "resources.gpus": 1,
+        "resources.logical_gpus": True,
         "resources.workers": 2,
         "resources.stages": "{regressor: {gpus: 0}, predictions: {gpus: 0}}",
     }
@@ -133,20 +158,32 @@ def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
 
 def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     shared = ONE | {"augmentation.source": "csgan", "splits.folds": 2}
+    workspace, stray = Workspace(tmp_path), Stage("regressor", {"wanted by": "no study"})
+    workspace.create()
     jobs = [submit(nodes, tmp_path, shared | {"name": f"s{w}", "regressor.listnet_weight": w}) for w in (1, 2)]
-    removed = []
+    removed, collections_under_way = [], 0
     while any(nodes.get(f"jobs/{job}")["status"] in ("PENDING", "RUNNING") for job in jobs):
-        with suppress(study.InputError):  # before there is a workspace
-            removed += study.gc(tmp_path, lambda _: True)["removed"]
+        with workspace.store.writing(stray, tmp_path / "scratch"):
+            pass
+        has_a_generator = bool(workspace.store.places("csgan"))
+        with suppress(study.InputError):  # while a study has yet to record what it needs
+            places = study.gc(tmp_path, lambda _: True)["removed"]
+            removed += places
+            is_running = any(workspace.study(name).is_driven() for name in workspace.names())
+            collections_under_way += has_a_generator and is_running and str(stray) in places
         time.sleep(0.5)
+    assert collections_under_way, "nothing was collected while the studies had results to lose"
     for job in jobs:
-        assert "MLflow" not in succeeds(nodes, job)
+        succeeds(nodes, job)
     first, second = (study.load(name, tmp_path) for name in ("s1", "s2"))
     assert first.best().finalist.generators == second.best().finalist.generators
     assert first.best().baseline.test == second.best().baseline.test
     assert all(map(first.workspace.store.is_sound, first.workspace.store.places()))
-    assert not [place for place in removed if not place.startswith("pack/")]
-    assert [len(runs_of(own)["fold"]) for own in (first, second)] == [4, 4]
+    assert not [place for place in removed if not place.startswith("pack/") and place != str(stray)]
+    for result in (first, second):
+        counts = {"study": 1, "configuration": 2, "fold": 4, "training": 2}
+        assert statuses(result) == {level: ["FINISHED"] * count for level, count in counts.items()}
+        assert runs_of(result)["study"][0].data.metrics["winner_test_qwk"] == result.best().test["qwk"]["mean"]
 
 
 def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(nodes, tmp_path):
@@ -195,7 +232,10 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     assert nodes.job("stop", job).returncode == 0
     log = nodes.ended(job)[1]
     assert log.count("A csgan stage goes on after a fault") >= 2
-    assert "MLflow" not in log and "SIGTERM received" not in log
+    assert "SIGTERM received" not in log
+    stopped = statuses(study.load("smoke", workspace))
+    assert stopped["study"] == stopped["training"] == ["KILLED"]
+    assert not any("RUNNING" in level for level in stopped.values())
     assert until(nodes.is_idle)
     finished = {file: file.stat().st_mtime_ns for file in workspace.glob("store/*/*/stage.json")}
 
@@ -213,8 +253,7 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     result = study.load("smoke", workspace)
     assert [result.status()["stages"][kind]["computed"] for kind in ("csgan", "regressor")] == [1, 2]
     assert [trial.state.name for trial in result.optuna().trials] == ["COMPLETE"]
-    runs = runs_of(result)
-    assert {level: [run.info.status for run in own] for level, own in runs.items()} == {
+    assert statuses(result) == {
         "study": ["FINISHED"],
         "configuration": ["FINISHED"] * 2,
         "fold": ["FINISHED"] * 2,

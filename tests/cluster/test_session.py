@@ -6,6 +6,7 @@ import pytest
 import ray
 
 from cluster.launch import train_on_workers
+from cluster.reservation import reserved
 from cluster.resources import Allocation
 from search_spaces.errors import InputError
 from study.admission import require_shared
@@ -32,5 +33,6 @@ def test_a_workers_own_error_comes_out_of_ray_train(tmp_path):
     def diverge():
         raise FloatingPointError("diverged")
 
-    with pytest.raises(FloatingPointError, match="diverged"):
-        train_on_workers(diverge, Allocation(cpus=1, gpus=0, workers=1), tmp_path, cuda=False)
+    allocation = Allocation(cpus=1, gpus=0, workers=1)
+    with pytest.raises(FloatingPointError, match="diverged"), reserved(allocation) as reservation:
+        train_on_workers(diverge, allocation, reservation, tmp_path, cuda=False)

@@ -1,15 +1,17 @@
+import shutil
+
 import pytest
 from huggingface_hub import constants
 
 import study
-from study.weights import Weights
+from study.weights import Revisions, Weights
 
 
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HOME", str(tmp_path))
     return tmp_path
 
 
@@ -19,7 +21,7 @@ def empty_cache(monkeypatch, tmp_path):
         ({"diffusion.pretrained": "CompVis/stable-diffusion-v1-4"}, "stable-diffusion-v1-4", "hub"),
         ({"regressor.width": None}, "resnet18.a1_in1k", "hub"),
         ({"evaluation.metrics": ["cmmd"]}, "clip-vit-large", "hub"),
-        ({"evaluation.metrics": ["kid"]}, "inception-2015-12-05.pt", "cache"),
+        ({"evaluation.metrics": ["kid"]}, "inception-2015-12-05.pt", "ordinal-study"),
         ({"arms": {"last": {"set": {"diffusion.vae": "some/vae"}}}}, "some/vae", "hub"),
     ],
 )
@@ -28,6 +30,27 @@ def test_missing_weights_stop_a_run_at_its_start_but_not_a_check(empty_cache, ov
         study.run("smoke", empty_cache / "workspace", overrides)
     assert not (empty_cache / "workspace").exists()
     assert name in " ".join(study.check("smoke", empty_cache / "workspace", overrides)["missing_weights"])
+
+
+@pytest.mark.skipif(not constants.HF_HUB_OFFLINE, reason="needs HF_HUB_OFFLINE, or the workers would download them")
+def test_weights_that_only_the_driver_has_stop_a_run_before_any_training(warm_ray, empty_cache, tiny_weights):
+    """The workers' HF_HOME is not this one, and Inception is first read after all the training."""
+    shutil.copytree(tiny_weights / "inception", empty_cache / "ordinal-study")
+    assert Weights("", "inception", None).find() == empty_cache / "ordinal-study"
+    overrides = {"splits.folds": 1, "search.space": {}, "augmentation.source": "none", "evaluation.metrics": ["kid"]}
+    with pytest.raises(study.InputError, match=r"(?s)Some nodes lack weights.*evaluation.inception"):
+        study.run("smoke", empty_cache / "workspace", overrides, quiet=True)
+    assert [folder.name for folder in (empty_cache / "workspace/store").iterdir()] == ["pack"]
+
+
+def test_a_nodes_copy_of_a_folder_of_weights_must_be_the_drivers(tiny_weights, tmp_path):
+    shutil.copytree(tiny_weights / "dinov2", tmp_path, dirs_exist_ok=True)
+    revisions = Revisions(download=True)
+    revisions.of(Weights("evaluation.dinov2", "dinov2", str(tmp_path)))
+    assert revisions.faults_here() == []
+    shutil.copy(tiny_weights / "clip/model.safetensors", tmp_path)
+    (fault,) = revisions.faults_here()
+    assert "differ from the driver's" in fault
 
 
 def test_weights_that_do_not_fit_the_backbone_are_refused_at_the_start(tiny_weights, tmp_path):
