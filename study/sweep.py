@@ -10,11 +10,13 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from cluster.session import environment
-from search_spaces.errors import InputError
-from study.broker import Outcome
+from search_spaces.errors import InputError, StudyFailed
+from study.baselines import require_baseline
+from study.broker import ATTEMPTS, Outcome
 from study.engine import Engine
 from study.pacer import MOST_AT_ONCE, Entrant, Pacer
 from study.search import Search
@@ -55,6 +57,8 @@ class Sweep(Searcher):
         self.trials: dict[str, int] = {}
         self.without_trial = deque[int]()
         self.heard = Counter[int]()
+        self.lost_trials = Counter[int]()
+        """For each configuration, how many of its trials have failed since one last reported a fold."""
         self.nodes, self.polled_at = engine.nodes, 0.0
 
     def run(self) -> None:
@@ -67,11 +71,11 @@ class Sweep(Searcher):
                 tune.Tuner(
                     tune.with_resources(trial, tune.PlacementGroupFactory([ON_THE_HEAD])),
                     tune_config=tune.TuneConfig(search_alg=self, num_samples=-1, reuse_actors=True),
-                    run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0),
+                    run_config=tune.RunConfig(name="sweep", storage_path=storage, verbose=0, callbacks=[_Errors(self)]),
                 ).fit()
             except Exception as error:  # Tune wraps what a searcher raises
                 cause: BaseException | None = error
-                while cause and not isinstance(cause, InputError):
+                while cause and not isinstance(cause, InputError | StudyFailed):
                     cause = cause.__cause__ or cause.__context__
                 raise cause or error from None
 
@@ -91,6 +95,7 @@ class Sweep(Searcher):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         number, outcome = self.trials[trial_id], Outcome(*json.loads(result["outcome"]))
         self.heard[number] += 1
+        self.lost_trials[number] = 0
         if entrant := self.pacer.entrants.get(number):
             self.pacer.finished(self.engine.poll())
             self._record(entrant, outcome)
@@ -103,6 +108,15 @@ class Sweep(Searcher):
         # If its process was lost, its stages have gone on, and another trial takes over.
         self.without_trial.append(self.trials.pop(trial_id))
 
+    def on_trial_error(self, number: int, cause: str) -> None:
+        """Fail the configuration once too many of its trials have failed in a row. The next run tries it again."""
+        self.lost_trials[number] += 1
+        if self.lost_trials[number] >= ATTEMPTS and (entrant := self.pacer.entrants.get(number)):
+            self.pacer.failed(entrant, f"its Tune trial failed {ATTEMPTS} times in a row: {cause}", retry=True)
+            self.engine.dismiss(str(number))
+            self.revision.save(entrant.own)
+            self._advance()
+
     def _enter(self, entrant: Entrant) -> None:
         self.engine.accounts.claim(str(entrant.own.number), itertools.chain(*entrant.targets))
         entrant.own.targets = [list(map(str, stages)) for stages in entrant.targets]
@@ -113,10 +127,15 @@ class Sweep(Searcher):
         if (hours := self.search.settings.search.hours) and self.search.searched:
             self.search.is_over |= self.engine.accounts.hours >= hours
 
+    def _require_baseline(self) -> None:
+        require_baseline(self.search, (entrant.own for entrant in self.pacer.entrants.values()))
+
     def _advance(self) -> None:
+        self._require_baseline()
         self._mind_the_time()
         self.nodes = self.engine.nodes
         for entrant, fold in self.pacer.advance(GROWTH if self.engine.is_elastic else 1):
+            self._require_baseline()
             number = entrant.own.number
             if entrant.missing[fold]:
                 self.engine.open(str(number), fold, entrant.targets[fold])
@@ -145,3 +164,14 @@ class Sweep(Searcher):
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
+
+
+class _Errors(tune.Callback):
+    """Tells the sweep why a trial failed, which Tune does not tell a searcher."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        trace = Path(trial.error_file).read_text() if trial.error_file else "Tune kept no cause"
+        self.sweep.on_trial_error(trial.config["number"], trace.strip().splitlines()[-1][:300])
