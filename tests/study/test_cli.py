@@ -139,13 +139,23 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda own: own.name)
 def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path, stop):
+    from safetensors import safe_open
+    from safetensors.torch import load_file, save_file
+
+    def checkpoints():
+        """Those with a point on their curve, and what each says of its progress."""
+        for file in tmp_path.glob("workspace/studies/smoke/work/*/checkpoint.safetensors"):
+            with safe_open(file, "np") as saved:
+                if json.loads(saved.metadata()["curve"]):
+                    yield file, saved.metadata()
+
     for name in ("analysis", "trainables"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     changes = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
     words = [sys.executable, "-m", "study", "run", "smoke", "--json"]
     words += [word for own in [*changes, "resources.checkpoint_seconds=0.1"] for word in ("--set", own)]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
-        while not list(tmp_path.glob("workspace/studies/smoke/work/*/checkpoint.safetensors")):
+        while not list(checkpoints()):
             assert first.poll() is None, first.stderr.read()
             time.sleep(0.1)
         assert study.load("smoke", tmp_path / "workspace").status()["active"]
@@ -155,8 +165,16 @@ def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tm
     stopped = study.load("smoke", tmp_path / "workspace")
     assert (first.returncode, stopped.conclusion) == (1, None)
     assert {run.info.status for runs in runs_of(stopped).values() for run in runs} == {"KILLED"}
+    # A resumed training equals a new one bit for bit, so the steps that are done get a loss that none would compute.
+    ((checkpoint, progress),) = checkpoints()
+    marked = [dict.fromkeys(point, 123.0) | {"step": point["step"]} for point in json.loads(progress["curve"])]
+    tensors = {name: tensor.clone() for name, tensor in load_file(checkpoint).items()}
+    save_file(tensors, checkpoint, progress | {"curve": json.dumps(marked)})
     second = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert second.returncode == 0, second.stderr
+    curve = json.loads(next(tmp_path.glob("workspace/store/regressor/*/curve.json")).read_text())
+    assert curve[: len(marked)] == marked
+    assert [point["step"] for point in curve] == list(range(6, 601, 6))
     assert json.loads(second.stdout)["test"]["qwk"]["mean"] > 0.5
     assert [len(runs) for runs in runs_of(stopped).values()] == [1, 2, 2, 0]
     assert not stopped.folder.scratch.exists()

@@ -7,7 +7,8 @@ import torch.distributed as dist
 from tests.trainables import tiny
 from trainables.loop import train
 
-KINDS = ("csgan", "diffusion")
+OPTIMISERS = {"csgan": {"adam_d", "adam_g", "adam_f"}, "diffusion": {"optimiser"}}
+KINDS = tuple(OPTIMISERS)
 
 
 def gradients_and_weights(kind):
@@ -44,6 +45,8 @@ def ranks(tmp_path_factory):
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_workers_get_the_gradients_of_one_and_end_alike(kind, ranks):
     alone, _ = gradients_and_weights(kind)
-    for name, gradient in ranks[0][kind][0].items():
-        assert (gradient - alone[name]).norm() < 1e-3 * alone[name].norm()
+    for gradients, _ in (ranks[0][kind], ranks[1][kind]):
+        assert set(gradients) == set(alone) == OPTIMISERS[kind]
+        for name, gradient in gradients.items():
+            assert (gradient - alone[name]).norm() < 1e-3 * alone[name].norm()
     torch.testing.assert_close(ranks[0][kind][1], ranks[1][kind][1], rtol=0, atol=0)
