@@ -3,10 +3,12 @@
 As a program it takes a workspace from `prepare`, and prints as JSON what Ray held before the prune and at the end.
 """
 
+import _thread
 import json
 import os
 import shutil
 import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -43,7 +45,7 @@ def prepare(workspace):
     result = study.run("smoke", workspace, FOUR_SHORT, quiet=True)
     for configuration in result.searched:
         for scores in configuration.scores.values():
-            scores["qwk"] = 1.0
+            scores["qwk"] = 1.0 if configuration.number in result.conclusion.winner.numbers else 0.99
         result.revision.save(configuration)
     settings, store = load_settings("smoke", AND_AN_ENDLESS_ONE), result.workspace.store
     graph = make_plan(settings, result.workspace, download=False).graph
@@ -83,11 +85,15 @@ def steer(result, cores, half_a_gpu):
     try:
         until(lambda: len(groups_with_gpus()) == 2 and is_training())
         before = {"groups": groups_with_gpus(), "processes": train_processes()}
-    finally:
         ray.util.remove_placement_group(cores)
-    until(is_pruned)
-    # Only now, so that the waiting training is cancelled while it waits.
-    until(lambda: "PENDING" not in groups_with_gpus(), 60)
+        until(is_pruned)
+        until(lambda: groups_with_gpus() == ["REMOVED"] * 2, 60)
+    except Exception:
+        traceback.print_exc()
+        print("The trainings' placement groups:", groups_with_gpus(), file=sys.stderr)
+        _thread.interrupt_main()  # or the study would wait for ever
+        raise
+    # Only now, so that the waiting training was cancelled while it waited.
     ray.util.remove_placement_group(half_a_gpu)
     return before
 
