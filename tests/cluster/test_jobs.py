@@ -102,7 +102,7 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         assert requests.get(f"{tracking['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/experiments/search").status_code == 401
     result = study.load("smoke", bucket)
     on_server = json.loads(done.stdout)
-    levels = ["configuration"] * 2 + ["fold"] * 2 + ["study"] + ["training"] * 2
+    levels = ["configuration"] * 2 + ["fold"] * 2 + ["study"] + ["training"] * 2 + ["trainings"]
     assert on_server["runs"] == [[level, "FINISHED"] for level in levels]
     assert on_server["test_qwk"] == [pytest.approx(result.best().test["qwk"]["mean"])]
     assert on_server["severity"] == pytest.approx(result.best().regressor().predict(image)["severity"][0], abs=1e-4)
