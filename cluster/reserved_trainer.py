@@ -28,7 +28,8 @@ class ReservedTrainer(TorchTrainer):
         return [*kept, _UseReservation(self.reservation)]
 
     def _initialize_and_run_controller(self, **parts: Any) -> Any:
-        return super()._initialize_and_run_controller(**parts | {"scaling_policy": _AskForNothing(self.scaling_config)})
+        parts["scaling_policy"] = _AskForNothing(parts["scaling_policy"].scaling_config)
+        return super()._initialize_and_run_controller(**parts)
 
 
 class _AskForNothing(FixedScalingPolicy):
