@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,12 @@ def _transformer(class_name: str, output: str) -> Callable[[Path, torch.device],
 def _vgg16(folder: Path, device: torch.device) -> Extractor:
     import timm
 
-    network = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).to(device).eval()
+    try:  # with its own classes, since timm checks no weight of a model whose head it replaces
+        network: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
+    except RuntimeError:
+        raise InputError(f"The weights in {folder} are not those of a VGG-16. Point to the right model.") from None
+    network.reset_classifier(0)
+    network.to(device).eval()
     inputs = json.loads((folder / "config.json").read_bytes())["pretrained_cfg"]
     return lambda batch: network(_normalised(batch, inputs["input_size"][-1], inputs["mean"], inputs["std"]).to(device))
 

@@ -1,5 +1,6 @@
 """Pictures of generated images."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 SYNTHETIC = "Synthetic image made by ordinal-study. It is not a record of any patient."
+DERIVED = "Synthetic image made by ordinal-study from a real patient's image. Guard it as you guard that image."
+CHECK_SHEET = "Real images, drawn by `study check`."
 SMALLEST_CELL = 96
 GAP = 3
 LINE = 24
@@ -18,13 +21,13 @@ def contact_sheet(sequences: np.ndarray, levels: Sequence[float], title: str) ->
     return _sheet(sequences, [f"{level:.3g}" for level in levels], title)
 
 
-def grade_sheet(images: Mapping[str, np.ndarray], title: str) -> Image.Image:
-    """A column of uint8 images for each grade, by its name."""
+def column_sheet(images: Mapping[str, np.ndarray], title: str) -> Image.Image:
+    """A column of uint8 images under each heading."""
     first = next(iter(images.values()))
     table = np.full((max(map(len, images.values())), len(images), *first.shape[1:]), 255, np.uint8)
-    for column, own in enumerate(images.values()):
-        table[: len(own), column] = own
-    return _sheet(table, [f"grade {name}"[:20] for name in images], title, smallest=160)
+    for index, column in enumerate(images.values()):
+        table[: len(column), index] = column
+    return _sheet(table, [heading[:20] for heading in images], title, smallest=160)
 
 
 def _sheet(sequences: np.ndarray, levels: Sequence[str], title: str, smallest: int = SMALLEST_CELL) -> Image.Image:
@@ -42,21 +45,33 @@ def _sheet(sequences: np.ndarray, levels: Sequence[str], title: str, smallest: i
     return sheet
 
 
-def save_synthetic(image: Image.Image, file: Path, **facts: str) -> None:
-    """Write a PNG whose metadata says that it is synthetic."""
-    metadata = PngInfo()
-    for name, text in {"Comment": SYNTHETIC, "Synthetic": "true", **facts}.items():
+def as_png(image: Image.Image, **texts: str) -> bytes:
+    metadata, content = PngInfo(), io.BytesIO()
+    for name, text in texts.items():
         metadata.add_text(name, text)
-    image.save(file, "PNG", pnginfo=metadata)
+    image.save(content, "PNG", pnginfo=metadata)
+    return content.getvalue()
 
 
-def save_animation(sequences: np.ndarray, levels: Sequence[float], file: Path) -> None:
+def is_check_sheet(file: Path) -> bool:
+    with Image.open(file) as image:
+        return image.info.get("Comment") == CHECK_SHEET
+
+
+def save_synthetic(image: Image.Image, file: Path, is_derived: bool, **facts: str) -> None:
+    """Write a PNG whose metadata says that it is synthetic, and whether it `is_derived` from a real image."""
+    marks = {"Synthetic": "true", "DerivedFromRealImage": str(is_derived).lower()}
+    file.write_bytes(as_png(image, Comment=DERIVED if is_derived else SYNTHETIC, **marks, **facts))
+
+
+def save_animation(sequences: np.ndarray, levels: Sequence[float], file: Path, is_derived: bool) -> None:
     """A looping GIF of the sequences side by side, getting worse and better again."""
     frames = [
         contact_sheet(sequences[None, :, column], [level] * len(sequences), "Synthetic")
         for column, level in enumerate(levels)
     ]
     pause = max(50, 2500 // len(frames))
+    comment = DERIVED if is_derived else SYNTHETIC
     frames[0].save(
-        file, save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=pause, loop=0, comment=SYNTHETIC
+        file, save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=pause, loop=0, comment=comment
     )

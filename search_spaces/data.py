@@ -10,6 +10,7 @@ from search_spaces.section import Section, Seed
 
 PHANTOM = "phantom"
 MAX_GRADES = 10
+SetName = Literal["train", "validation", "test"]
 
 
 def listed_folds(folder: str) -> list[Path]:
@@ -26,12 +27,13 @@ class Columns(Section):
     """The patient's id."""
     grade: str = "grade"
     """The image's grade."""
-    split: str = "split"
-    """Optional: `train`, `validation` or `test`."""
+    split: str | None = "split"
+    """Optional: `train`, `validation` or `test`. null says that the manifest sets no image apart."""
 
     @model_validator(mode="after")
     def _differ(self) -> Self:
-        if len({own.strip().casefold() for own in self.model_dump().values()}) < len(type(self).model_fields):
+        headings = [heading.strip().casefold() for heading in self.model_dump(exclude_none=True).values()]
+        if len(set(headings)) < len(headings):
             raise ValueError("two of them name the same column. Give each its own.")
         return self
 
@@ -45,16 +47,36 @@ class Data(Section):
     """A manifest's own headings."""
     exclude: str | None = None
     """A text file that names, one a line, the files, folders or patients to leave out."""
+    sets: dict[str, SetName] = Field(default_factory=dict)
+    """What the data's folders or split values mean, where that is not plain, such as `{holdout: test}`."""
+    masks: Literal["exclude", "include"] | None = None
+    """What to do with files such as `a_mask.png` beside `a.png`. Unset: they are refused."""
+    hidden_rows: Literal["exclude", "include"] | None = None
+    """What to do with a workbook's hidden or filtered rows. Unset: they are refused."""
+    frames: Literal["first"] | None = None
+    """`first` reads the first frame of a TIFF or an animation with several. Unset: those are refused."""
     patient_pattern: str | None = None
     """A regular expression on the file name, whose first group is the patient."""
     one_image_per_patient: bool = False
     """States that no two images come from one patient, where the data has no ids."""
+    dicom_ids: bool = True
+    """Whether a DICOM file's Patient ID tells its patient."""
+    largest_twin_group: Annotated[int, Field(ge=1)] | None = None
+    """Twins that would join more patients than this are taken for look-alikes, and join nobody."""
     grades: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_GRADES)] | None = None
     """The grades' names from mild to severe. Needed only if they hold no numbers."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 256
     """Side of the square that every image is resized to."""
     crop: Any = None
     """Before resizing: the side of a centred square, or `[left, top, right, bottom]`, in pixels."""
+    aspect: Literal["pad", "crop", "squeeze"] = "pad"
+    """How an oblong image becomes square: with black borders, as its central square, or distorted."""
+    shape_may_predict: bool = False
+    """Accepts a cohort in which the images' shape alone predicts the grade."""
+    value_range: Any = None
+    """`[black, white]` for images of more than 8 bits, or `stretch` for each one's own extremes. Unset: it is found."""
+    channels: Literal[1, 3] | None = None
+    """1 for grey, 3 for colour. Unset: grey if at most 1% of the files have colour."""
     mirror: bool = True
     """Whether a mirror image has the same grade, so that training may flip left and right."""
     phantom_patients: Annotated[int, Field(ge=1, le=20_000)] = 240
@@ -87,6 +109,16 @@ class Data(Section):
             case [int(left), int(top), int(right), int(bottom)] if 0 <= left < right and 0 <= top < bottom:
                 return tuple(crop)
         raise ValueError(f"{crop!r} is neither a side, such as 224, nor [left, top, right, bottom].")
+
+    @field_validator("value_range")
+    @classmethod
+    def _is_a_range(cls, value_range: Any) -> Any:
+        match value_range:
+            case None | "stretch":
+                return value_range
+            case [int() | float() as black, int() | float() as white] if -1e30 < black < white < 1e30:
+                return float(black), float(white)
+        raise ValueError(f"{value_range!r} is neither [black, white], such as [0, 4096], nor stretch.")
 
 
 class Splits(Section):

@@ -1,13 +1,15 @@
 """Settings of the models and of sampling: everything that a study may sweep. Defaults are the papers' values."""
 
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from search_spaces.section import Count, Positive, Section, Share, Weight
 
 RESNET18 = "resnet18"
+NEW_UNET_ONLY = {"widths", "patch", "prediction", "noise_shift"}
+"""The settings of `diffusion` that a checkpoint brings with it."""
 
 
 def _fraction(value: Any) -> Any:
@@ -95,6 +97,8 @@ class Csgan(Section):
 class Diffusion(Section):
     """The ordinal diffusion model."""
 
+    memory_only: ClassVar = {"micro_batch", "ema_on_cpu", "gradient_checkpointing"}
+
     pretrained: str | None = "CompVis/stable-diffusion-v1-4"
     """A Stable Diffusion checkpoint to fine-tune: a hub name or a folder. null trains a new U-Net."""
     vae: str | None = None
@@ -114,7 +118,7 @@ class Diffusion(Section):
     batch_size: Count = 32
     """Images per step, over all workers."""
     micro_batch: Count | None = None
-    """Most images in one forward pass; gradients accumulate up to the batch."""
+    """Most images in one forward pass; gradients accumulate up to the batch. It only fits memory."""
     learning_rate: Positive = 1e-5
     """AdamW's rate."""
     schedule: Literal["constant", "cosine"] = "constant"
@@ -148,6 +152,8 @@ class Diffusion(Section):
 class Sampling(Section):
     """How images are drawn from a trained generator."""
 
+    memory_only: ClassVar = {"batch_size"}
+
     guidance_scale: Annotated[float, Field(ge=0, le=50)] = 2
     """Classifier-free guidance; 1 is none, at half the cost."""
     solver: Literal["dpm", "dpm_cubic", "ddpm"] = "dpm"
@@ -155,7 +161,7 @@ class Sampling(Section):
     steps: Annotated[int, Field(ge=1, le=999)] = 15
     """Denoising steps."""
     batch_size: Count = 32
-    """Images generated at once."""
+    """Images generated at once. It only fits memory."""
 
 
 class Regressor(Section):
@@ -185,8 +191,8 @@ class Regressor(Section):
     """AdamW's weight decay."""
     evaluations: Count = 10
     """Evenly spaced checks on the validation patients; the best one's weights are kept."""
-    checkpoint_metric: Literal["qwk", "f1", "accuracy", "mae", "rmse"] = "qwk"
-    """What those checks compare."""
+    checkpoint_metric: Literal["qwk", "f1", "accuracy", "precision", "recall", "mae", "rmse"] | None = None
+    """What those checks compare. Unset: the objective, or QWK if that is about generators."""
 
     @model_validator(mode="after")
     def _only_resnet18_is_reshaped(self) -> Self:

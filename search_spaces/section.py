@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -27,6 +27,8 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         validate_default=True,
     )
+    memory_only: ClassVar[set[str]] = set()
+    """Settings that trade memory for time. They change a result only by rounding, and so enter no key."""
 
     @model_validator(mode="before")
     @classmethod

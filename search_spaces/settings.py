@@ -1,6 +1,7 @@
 """A whole study's settings."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, field_validator, model_validator
@@ -11,9 +12,21 @@ from search_spaces.metrics import EVALUATIONS, METRICS, Metric
 from search_spaces.models import Augmentation, Csgan, Diffusion, LevelStep, Regressor, Sampling
 from search_spaces.resources import GENERATORS, Resources
 from search_spaces.section import Count, Positive, Section, Seed, explained
-from search_spaces.space import Fixed, Params, Range, Space, condition, is_finite, is_whole, landmarks, values
+from search_spaces.space import (
+    Fixed,
+    Params,
+    Range,
+    Space,
+    condition,
+    is_finite,
+    is_whole,
+    landmarks,
+    values,
+    without_folders,
+)
 
 MAX_TRIALS = 10_000
+MAX_NAME_BYTES = 80
 
 
 class Evaluation(Section):
@@ -33,8 +46,8 @@ class Evaluation(Section):
     """Hub name or folder of the CLIP model for CMMD."""
     vgg16: str = "timm/vgg16.tv_in1k"
     """Hub name or folder of the VGG-16 for precision and recall."""
-    dinov2: str = "facebook/dinov2-small"
-    """Hub name or folder of the DINOv2 model."""
+    dinov2: str = "facebook/dinov2-large"
+    """Hub name or folder of the DINOv2 model. Published figures are on this one, ViT-L/14."""
 
     @field_validator("metrics")
     @classmethod
@@ -43,6 +56,12 @@ class Evaluation(Section):
             if name not in EVALUATIONS:
                 raise ValueError(f"unknown metric {name!r}. {did_you_mean(name, EVALUATIONS)}")
         return metrics
+
+    def networks(self, measured: Collection[str]) -> str:
+        """For a caption: the networks behind those of the `measured` metrics whose number depends on the choice."""
+        families = {"cmmd": self.clip, "fd_dinov2": self.dinov2}
+        named = [f"{metric} on {without_folders(name)}" for metric, name in families.items() if metric in measured]
+        return f" ({', '.join(named)})" if named else ""
 
 
 class Tracking(Section):
@@ -60,7 +79,7 @@ class Search(Section):
     """The sweep."""
 
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = 40
-    """Configurations to try. Raise it and run again to go on. null leaves the budget to `hours`."""
+    """Configurations to try; raise it to go on. A grid runs whole unless you set it. null leaves it to `hours`."""
     hours: Positive | None = None
     """No configuration starts once the study's runs have lasted this long in all. Those under way finish."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
@@ -74,7 +93,7 @@ class Search(Section):
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
-        if self.trials is None and self.hours is None:
+        if self.trials is None and self.hours is None and self.sampler != "grid":
             raise ValueError("without trials and hours it would never end. Set one.")
         return self
 
@@ -125,8 +144,8 @@ class Settings(Section):
     @field_validator("name")
     @classmethod
     def _names_a_folder(cls, name: str) -> str:
-        if not name.strip(". ") or len(name.encode()) > 80 or not name.isprintable():
-            raise ValueError(f"{name!r} cannot name a study. Use up to 80 ordinary characters.")
+        if not name.strip(". ") or len(name.encode()) > MAX_NAME_BYTES or not name.isprintable():
+            raise ValueError(f"{name!r} cannot name a study. Use up to {MAX_NAME_BYTES} ordinary characters.")
         return name
 
     @model_validator(mode="before")
@@ -156,6 +175,12 @@ class Settings(Section):
                     raise ValueError(f"{where}: {name} takes whole numbers, so its step must be one too.")
         if self.search.sampler == "grid" and not is_finite(self.search.space):
             raise ValueError("search.sampler: a grid needs choices or a step for every setting in search.space.")
+        if self.search.sampler == "grid" and not (self.search.trials or self.search.hours):
+            points = math.prod(len(landmarks(name, dimension)) for name, dimension in self.search.space.items())
+            if points > MAX_TRIALS:
+                raise ValueError(
+                    f"search.space: a grid of {points:,} points is over {MAX_TRIALS:,}. Set search.trials."
+                )
         if self.splits.test == "rotate" and self.search.adapts and self.search.space:
             raise ValueError(
                 "splits.test: under rotate, one fold's test patients validate another, and TPE would learn from "
@@ -187,6 +212,10 @@ class Settings(Section):
     def is_raced(self) -> bool:
         """Under `rotate`, one fold's validation patients are another's test patients, and must not decide for it."""
         return self.search.race and self.splits.test != "rotate"
+
+    def checkpoint_metric(self, regressor: Regressor) -> str:
+        """The metric by which this regressor's best checkpoint is chosen."""
+        return regressor.checkpoint_metric or (self.objective if self.metric.family == "grading" else "qwk")
 
     def merits(self, scores: Mapping[str, float]) -> list[float]:
         """Each objective's score, on a scale where more is better."""

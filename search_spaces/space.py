@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -90,6 +91,13 @@ def tidy(value: float) -> float:
 def without_folders(value: Any) -> Any:
     """A setting's value for others to read, which names no folder of this machine."""
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each dotted name without its section, unless it would then read like another."""
+    fields = {name: name.partition(".")[2] for name in names}
+    uses = Counter(fields.values())
+    return {name: field if uses[field] == 1 else name for name, field in fields.items()}
 
 
 def is_whole(name: str) -> bool:

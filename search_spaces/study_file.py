@@ -1,24 +1,26 @@
 """Reading and writing study files: presets, `extends`, `--set` and relative paths."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 
 from search_spaces.data import PHANTOM
+from search_spaces.defaults import Defaults, defaults_of_0_2_0
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.section import explained
-from search_spaces.settings import Settings
+from search_spaces.settings import MAX_NAME_BYTES, Settings
 from search_spaces.space import MODEL_SECTIONS, Params
+from search_spaces.unused import refuse_unused
 
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 SPACE = "search.space"
-WHOLE = (SPACE, "arms")  # a layer that gives one of these replaces the inherited one
+WHOLE = (SPACE, "arms", "data.sets")  # a layer that gives one of these replaces the inherited one
 PATHS = (
     *("data.path", "data.exclude", "splits.assignment", "splits.lists"),
     *("diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
@@ -32,31 +34,100 @@ TEXT = ("name", "data.patient_pattern", "tracking.experiment", "tracking.uri", *
 Overrides = Mapping[str, Any] | Iterable[str]
 
 
+class EarlierRun(Protocol):
+    settings: dict[str, Any]
+    defaults: Defaults
+
+
+def load_study(
+    study: str | Path, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
+) -> tuple[Settings, Defaults]:
+    """The settings of a study file or preset, and the defaults that they rest on.
+
+    `overrides` are values by dotted name, or "dotted.name=YAML" texts. If `earlier` finds a study of this name, the
+    defaults are those that it began with.
+    """
+    file = _locate(str(study), Path.cwd())
+    preset, given = _given_layers(file, ())
+    given.append(_layer_of(overrides))
+    name = _merged(given).get("name", file.stem)
+    run = earlier(str(name)) if len(str(name).encode()) <= MAX_NAME_BYTES else None
+    today = _todays_defaults(preset)
+    defaults = today
+    if run and preset in run.defaults.presets:
+        defaults = run.defaults.model_copy(update={"presets": {preset: run.defaults.presets[preset]}})
+
+    since_changed = {name: value for name, value in defaults.settings.items() if value != today.settings.get(name)}
+    inherited = _merged([since_changed, defaults.presets[preset]])
+    merged = {"name": file.stem} | _merged([inherited, *given])
+    layers = {name: number for number, layer in enumerate(given) for name in layer}
+    if merged.get("search.sampler") == "grid" and "search.trials" not in layers and not defaults.trials_limit_a_grid:
+        merged["search.trials"] = None
+    settings = _validated(merged)
+    refuse_unused(settings, _asked_for(settings, layers, today.settings | inherited, run), layers)
+    return settings, defaults
+
+
 def load_settings(study: str | Path, overrides: Overrides = (), without_data: bool = False) -> Settings:
-    """The settings of a study file or preset. `overrides` are values by dotted name, or "dotted.name=YAML" texts.
+    """The settings of a study file or preset, as a new study would have them.
 
     `without_data` puts the phantom in place of the user's images, for questions that do not depend on them.
     """
+    if not without_data:
+        return load_study(study, overrides)[0]
     file = _locate(str(study), Path.cwd())
-    merged = _merged(_layers(file, ()), overrides)
-    if without_data:
-        merged |= {"data.path": PHANTOM, "data.phantom_patients": 1000, "diffusion.synthetic_folder": None}
-        merged |= {"splits.assignment": None, "splits.test": None, "splits.folds": 1}
-        merged |= {"splits.lists": None, "splits.validation": None}
-    with explained():
-        return Settings.model_validate(_nested({"name": file.stem} | merged))
+    preset, given = _given_layers(file, ())
+    phantom: Params = {"data.path": PHANTOM, "data.phantom_patients": 1000, "diffusion.synthetic_folder": None}
+    phantom |= {"splits.assignment": None, "splits.test": None, "splits.folds": 1}
+    phantom |= {"splits.lists": None, "splits.validation": None}
+    return _validated({"name": file.stem} | _merged([_preset_layer(preset), *given, _layer_of(overrides)]) | phantom)
 
 
 def restore_settings(stored: Mapping[str, Any], overrides: Overrides = ()) -> Settings:
     """The settings that a study was last run with."""
+    return _validated(_merged([_flat(stored), _layer_of(overrides)]))
+
+
+def _validated(flat: Params) -> Settings:
     with explained():
-        return Settings.model_validate(_nested(_merged([_flat(stored)], overrides)))
+        return Settings.model_validate(_nested(flat))
 
 
-def _merged(layers: list[Params], overrides: Overrides) -> Params:
+def _todays_defaults(preset: str) -> Defaults:
+    settings = flatten(Settings.model_validate({"name": "any", "data": {"path": PHANTOM}}).model_dump(mode="json"))
+    del settings["name"], settings["data.path"]
+    return Defaults(settings=settings, presets={preset: _preset_layer(preset)})
+
+
+def _asked_for(
+    settings: Settings, layers: Mapping[str, int], inherited: Params, run: EarlierRun | None
+) -> dict[str, int]:
+    """Of the settings that the user gave, by layer, those that ask for something new.
+
+    Turning something off asks for nothing. Nor does a value that the study has already, one that takes a setting out
+    of the inherited sweep, or a section that is spelled out whole, as `study best -o` writes it.
+    """
+    values = flatten(settings.to_store())
+    before = flatten(run.settings) if run else {}
+    unswept = () if SPACE in layers else inherited.get(SPACE, ())
+    incomplete = {name.partition(".")[0] for name in defaults_of_0_2_0().settings if name not in layers}
+    return {
+        name: layer
+        for name, layer in layers.items()
+        if values.get(name) not in (None, 0, inherited.get(name), before.get(name))
+        and name not in unswept
+        and name.partition(".")[0] in incomplete
+    }
+
+
+def _layer_of(overrides: Overrides) -> Params:
     given = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    return _anchored(_flat(given), Path.cwd())
+
+
+def _merged(layers: list[Params]) -> Params:
     merged: Params = {}
-    for layer in [*layers, _anchored(_flat(given), Path.cwd())]:
+    for layer in layers:
         if SPACE not in layer and isinstance(merged.get(SPACE), dict):
             merged[SPACE] = {name: own for name, own in merged[SPACE].items() if name not in layer}
         # A value given for a whole mapping, such as `resources.stages: {}`, replaces what was inherited inside it.
@@ -95,20 +166,35 @@ def _locate(study: str, folder: Path) -> Path:
     return PRESETS[study]
 
 
-def _layers(file: Path, extended_by: tuple[Path, ...]) -> list[Params]:
-    """The file's settings, after those of everything that it extends."""
+def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[Params]]:
+    """The preset that the file rests on, if any, and the settings of each of the user's files from there to it."""
+    if file in PRESETS.values():
+        return file.stem, []
     if file in extended_by:
         raise InputError(f"{file} extends itself. Remove one `extends`.")
+    parent, content = _read(file)
+    preset, inherited = _given_layers(_locate(str(parent), file.parent), (*extended_by, file)) if parent else ("", [])
+    if extended_by:
+        content.pop("name", None)
+    return preset, [*inherited, content]
+
+
+def _preset_layer(preset: str) -> Params:
+    """All that a preset changes, with the presets that it extends."""
+    if not preset:
+        return {}
+    parent, content = _read(PRESETS[preset])
+    return _merged([_preset_layer(parent), content])
+
+
+def _read(file: Path) -> tuple[Any, Params]:
+    """What the file extends, and its own settings."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES:,} bytes, so it is no study file. Data goes in data.path.")
     content = _parse(file.read_bytes(), str(file))
     if not isinstance(content, dict):
         raise InputError(f"{file} holds no settings. `study init` writes a file to start from.")
-    parent = content.pop("extends", None)
-    inherited = _layers(_locate(str(parent), file.parent), (*extended_by, file)) if parent else []
-    if extended_by:
-        content.pop("name", None)
-    return [*inherited, _anchored(_flat(content), file.parent)]
+    return content.pop("extends", None), _anchored(_flat(content), file.parent)
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError, StudyFailed, did_you_mean
 from search_spaces.settings import Settings
 from search_spaces.space import landmarks
@@ -18,6 +19,7 @@ MOST_VALUES = 7
 
 def ablate(
     settings: Settings,
+    defaults: Defaults,
     workspace: Workspace,
     conclusion: Conclusion,
     names: Sequence[str],
@@ -29,7 +31,7 @@ def ablate(
     for name in names:
         if name not in space:
             raise InputError(f"The study does not sweep {name!r}. {did_you_mean(name, space) if space else ''}")
-    with driving(settings, workspace, display, as_it_was=True) as run, showing(run, display):
+    with driving(settings, defaults, workspace, display, as_it_was=True) as run, showing(run, display):
         graph, engine = run.plan.graph, run.engine
 
         def groups(by_fold: Sequence[Settings], role: str) -> list[list[Stage]]:

@@ -6,10 +6,10 @@ dotted name, as `--set` gives them. A fault in the input raises `InputError` bef
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from search_spaces.errors import InputError
-from search_spaces.study_file import Overrides, load_settings, restore_settings
+from search_spaces.study_file import Overrides, load_settings, load_study, restore_settings
 from study.result import Result
 from study.workspace import MARKER, Workspace
 
@@ -22,12 +22,13 @@ MAX_REPEATS = 100
 
 def run(study: str | Path, workspace: Place = None, overrides: Overrides = (), quiet: bool = False) -> Result:
     """Run a study, or resume or extend it. Raises `StudyFailed` if no configuration is complete."""
-    settings, place = load_settings(study, overrides), Workspace(workspace)
+    place = Workspace(workspace)
+    settings, defaults = load_study(study, overrides, lambda name: place.study(name).record())
 
     from study.driver import drive
     from study.progress import Display
 
-    drive(settings, place, Display(quiet))
+    drive(settings, defaults, place, Display(quiet))
     return Result(settings.name, place)
 
 
@@ -42,17 +43,20 @@ def check(
     overrides: Overrides = (),
     sheet: str | Path | None = None,
     probe: bool = False,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Read every image, and describe the cohort, the folds and the work ahead.
 
     A picture of the images as the models will see them goes to `sheet`, or else into the workspace. Only with `probe`,
-    which runs a few steps of each stage, is anything trained or downloaded.
+    which runs a few steps of each stage, is anything trained or downloaded. `force` lets the sheet replace a file that
+    is not an earlier sheet.
     """
-    settings = load_settings(study, overrides)
+    place = Workspace(workspace)
+    settings, _ = load_study(study, overrides, lambda name: place.study(name).record())
 
     from study.checking import check as describe
 
-    return describe(settings, Workspace(workspace), Path(sheet) if sheet else None, probe)
+    return describe(settings, place, Path(sheet) if sheet else None, probe, force)
 
 
 def fetch(study: str | Path, overrides: Overrides = ()) -> dict[str, str]:
@@ -86,7 +90,7 @@ def ablate(
     from study.ablation import ablate as vary
     from study.progress import Display
 
-    vary(restored, result.workspace, result.conclusion, settings, repeats, Display(quiet))
+    vary(restored, result.record.defaults, result.workspace, result.conclusion, settings, repeats, Display(quiet))
     return Result(name, result.workspace)
 
 
@@ -96,13 +100,18 @@ def predict(
     workspace: Place = None,
     fold: int | None = None,
     score: bool = True,
+    shared_ids: Literal["same", "different"] | None = None,
 ) -> "Graded":
-    """Grade image files, folders or manifests with the winner, and score those that have grades."""
+    """Grade image files, folders or manifests with the winner, and score those that have grades.
+
+    `shared_ids` says whether patients whose ids the study has too are the same people. It is needed only if their
+    images do not show it.
+    """
     winner = load(name, workspace).best()
 
     from study.prediction import predict as grade
 
-    return grade(winner, [paths] if isinstance(paths, str | Path) else paths, fold, score)
+    return grade(winner, [paths] if isinstance(paths, str | Path) else paths, fold, score, shared_ids)
 
 
 def gc(workspace: Place = None, confirm: Callable[[dict[str, int]], bool] = lambda _: False) -> dict[str, Any]:

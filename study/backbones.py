@@ -27,6 +27,8 @@ def try_backbone(settings: Regressor, preprocessing: Preprocessing, revisions: R
     if settings.backbone != RESNET18 or (weights and settings.weights != "auto"):
         try:
             _build(settings.backbone, preprocessing, weights, revisions.known.get(weights) if weights else None)
+        except InputError:
+            raise
         except Exception as error:  # timm, torch and safetensors each have their own
             raise InputError(
                 f"regressor.backbone: {settings.backbone} cannot be built at {preprocessing.size} pixels with the "

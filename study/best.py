@@ -1,15 +1,15 @@
 """A study's answer: the winner beside its baseline and arms."""
 
+import json
 import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analysis.cross_validation import Gain
-from search_spaces.errors import InputError
 from search_spaces.metrics import MEMORISED
 from search_spaces.study_file import to_yaml
 from study.entry import Entry
-from study.files import write_json
+from study.outputs import is_signed, require_replaceable, signed, write_output
 from study.records import Conclusion
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ class Best(Entry):
         self.baseline = Entry(result, "baseline", conclusion.baseline)
         self.arms = {name: Entry(result, f"arm {name}", own) for name, own in conclusion.arms.items()}
         self.failed_arms = [name for name in result.settings.arms if name not in self.arms]
-        self.looks = result.folder.looks()
-        """How many different winners have been scored on the test patients."""
+        self.looks = result.folder.looks(conclusion.arm_looks(result.configurations))
+        """How many different winners have been scored on the test patients, and arms that were since replaced."""
         self.is_current = conclusion.configurations == len(result.configurations) and not any(
             own.state == "running" for own in result.configurations
         )
@@ -72,9 +72,8 @@ class Best(Entry):
         mine, theirs = self.test[name], self.baseline.test.get(name)
         if metric.family != "grading":
             beside = f", where real images score {theirs['mean']:.3f}" if theirs else ""
-            return (
-                f"The best generator has {name} {mine['mean']:.3f}{beside}. Whether it helps a grader was not tested."
-            )
+            score = f"{name} {mine['mean']:.3f}{settings.evaluation.networks([name])}"
+            return f"The best generator has {score}{beside}. Whether it helps a grader was not tested."
         assert theirs
         scores = f"test {name} {mine['mean']:.3f} against {theirs['mean']:.3f} on real images alone"
         gain = self.gains.get(name)
@@ -100,7 +99,10 @@ class Best(Entry):
                     f"Warning: {share['mean']:.0%} of the images of '{name}' are unusually close to a training image."
                 )
         if self.looks > 1:
-            found.append(f"The test patients have scored {self.looks} different winners of this study. Report that.")
+            found.append(
+                f"The test patients were looked at {self.looks} times: for this answer, and for earlier winners and "
+                "arms. The intervals allow for that; report it."
+            )
         if not self.is_current:
             found.append("This is the answer of the last run that ended. The study has been extended since.")
         return found
@@ -110,22 +112,30 @@ class Best(Entry):
         fixed = {"winner": self, "real images only": self.baseline}
         return {**fixed, **{f"arm {name}" if name in fixed else name: arm for name, arm in self.arms.items()}}
 
-    def save(self, file: str | Path) -> None:
-        """Write a study file that reproduces the winner's scores, with every setting spelled out."""
-        file, record = Path(file), self.result.record
+    def save(self, file: str | Path, force: bool = False) -> None:
+        """Write a study file that reproduces the winner's scores, with every setting spelled out.
+
+        Without `force`, the only file that it replaces is one that it wrote, and that nobody has edited.
+        """
+        file, result = Path(file), self.result
         content: dict[str, Any]
         if all(params == self.params for params in self.params_by_fold):
             content = self.settings().to_store() | {"search": {"space": {}}}
         else:  # each fold chose for itself, so only the search reproduces the choice
-            content = dict(record.settings)
-        content |= {"name": f"{self.result.name.encode()[:75].decode(errors='ignore')}-best", "arms": {}}
+            content = result.settings.to_store()
+        content |= {"name": f"{result.name.encode()[:75].decode(errors='ignore')}-best", "arms": {}}
         del content["tracking"]
-        try:
-            if not record.split_is_fresh or self.result.settings.splits.assignment:
-                parts = file.with_suffix(".patients.json")
-                write_json(parts, record.assignment)
-                content["splits"] = content["splits"] | {"assignment": parts.name}
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(to_yaml(content), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"{file} cannot be written: {error.strerror}. Choose another place.") from None
+        preprocessing = result.record.preprocessing
+        content["data"]["channels"] = preprocessing["channels"]
+        if isinstance(value_range := preprocessing.get("value_range"), list):
+            content["data"]["value_range"] = value_range
+
+        require_replaceable(file, is_signed, force)
+        if not result.record.split_is_fresh or result.settings.splits.assignment:
+            parts = file.with_suffix(".patients.json")
+            assignment = json.dumps(result.record.assignment, indent=1).encode()
+            is_named_by_ours = file.is_file() and parts.name.encode() in file.read_bytes()
+            require_replaceable(parts, lambda found: is_named_by_ours or found.read_bytes() == assignment, force)
+            write_output(parts, assignment)
+            content["splits"]["assignment"] = parts.name
+        write_output(file, signed(to_yaml(content)).encode())

@@ -6,28 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from analysis.pictures import grade_sheet
-from search_spaces.errors import InputError
+from analysis.pictures import is_check_sheet
 from search_spaces.settings import Settings
+from study.check_sheets import save_check_sheet
 from study.data.cohort import Cohort
-from study.data.packing import verify
+from study.data.inspection import for_each_image
 from study.disk import disk_bytes
-from study.files import Location, replacing
+from study.outputs import require_replaceable
 from study.plan import make_plan
 from study.workspace import Workspace, picture_name
 
 SHOWN_PER_GRADE = 8
 
 
-def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: bool) -> dict[str, Any]:
+def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: bool, force: bool) -> dict[str, Any]:
+    if sheet:
+        require_replaceable(sheet, is_check_sheet, force)
     plan = make_plan(settings, workspace, download=probes)
     graph, cohort, division = plan.graph, plan.graph.cohort, plan.graph.division
-    unpacked = [own for own in graph.packed.values() if not workspace.store.has(own[0])]
-    verify([(row, preprocessing) for _, rows, preprocessing in unpacked for row in rows])
-    # In a hidden folder, so that it is not taken for data where the workspace lies among the images.
-    saved = _save_sheet(
-        cohort, sheet or workspace.root / ".checks" / picture_name(settings.name, "images"), bool(sheet)
-    )
+    title = "Real images, as the models will see them"
+    saved = save_check_sheet(_sample(cohort), title, workspace, picture_name(settings.name, "images"), sheet)
     roles = [{"train": fold.train, "validation": [fold.validation], "test": [fold.test]} for fold in division.folds]
     found = {
         "name": settings.name,
@@ -36,6 +34,10 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
         "grades": cohort.grade_counts(),
         "notes": list(cohort.notes),
         "left_out": dict(cohort.left_out),
+        "twins": cohort.twins,
+        "joined_patients": len(cohort.groups),
+        "left_test": division.left_test,
+        "preprocessing": vars(cohort.preprocessing),
         "folds": [{role: division.patients(*parts) for role, parts in fold.items()} for fold in roles],
         "fold_images": [
             {role: sum(len(division.parts[p]) for p in own) for role, own in fold.items()} for fold in roles
@@ -53,18 +55,10 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
     return found
 
 
-def _save_sheet(cohort: Cohort, file: Location, is_asked_for: bool) -> str | None:
+def _sample(cohort: Cohort) -> dict[str, np.ndarray]:
     """Rows lie in the order of their digests, so the first of a grade are a random few."""
-    shown = {
-        name: [row for row in cohort.rows if row.grade == grade][:SHOWN_PER_GRADE]
-        for grade, name in enumerate(cohort.grades)
-    }
-    images = {name: np.stack([row.pixels(cohort.preprocessing) for row in rows]) for name, rows in shown.items()}
-    try:
-        with replacing(file) as partial:
-            grade_sheet(images, "Real images, as the models will see them").save(partial, "PNG")
-    except OSError as error:
-        if is_asked_for:
-            raise InputError(f"{file} cannot be written: {error.strerror}. Name another file with --sheet.") from None
-        return None  # a workspace may be read-only
-    return str(file)
+    sample = {}
+    for grade, name in enumerate(cohort.grades):
+        rows = [row for row in cohort.rows if row.grade == grade][:SHOWN_PER_GRADE]
+        sample[f"grade {name}"] = np.stack(for_each_image(lambda row: row.pixels(cohort.preprocessing), rows))
+    return sample

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -26,6 +26,7 @@ Name = Annotated[str, typer.Argument(help="The study's name.")]
 Place = Annotated[str | None, typer.Option("--workspace", help="Unset: $STUDY_WORKSPACE, or else ./workspace.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=YAML", help="Override a setting. May repeat.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output file even if this command did not write it.")]
 
 
 def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None:
@@ -71,13 +72,14 @@ def check(
     probe: Annotated[
         bool, typer.Option("--probe", help="Run a few steps of each stage, for memory and hours.")
     ] = False,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Check the file and the data, and show the cohort, the folds and the planned work."""
     from study import api, printing
 
     with _working():
-        found = api.check(study, workspace, sets or (), sheet, probe)
+        found = api.check(study, workspace, sets or (), sheet, probe, force)
     _answer(as_json, found, lambda: printing.print_check(found))
 
 
@@ -118,6 +120,7 @@ def best(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write a study file that reproduces it.")
     ] = None,
+    force: Force = False,
     workspace: Place = None,
     as_json: Json = False,
 ) -> None:
@@ -126,7 +129,7 @@ def best(
 
     winner = api.load(name, workspace).best()
     if output:
-        winner.save(output)
+        winner.save(output, force)
     _answer(as_json, winner.to_dict(), lambda: printing.print_best(winner))
     if output:
         print(f"Wrote {output}.", file=sys.stderr)
@@ -205,17 +208,26 @@ def predict(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A CSV file. Unset: standard output.")] = None,
     fold: Annotated[int | None, typer.Option(help="Use this fold's model, not the folds' ensemble.")] = None,
     score: Annotated[bool, typer.Option(help="Score images that lie in grade folders or have a grade column.")] = True,
+    shared_ids: Annotated[
+        Literal["same", "different"] | None,
+        typer.Option(help="Whether patients whose ids the study has too are the same people."),
+    ] = None,
+    force: Force = False,
     workspace: Place = None,
     as_json: Json = False,
 ) -> None:
     """Grade images with the winner."""
     from study import api, printing
+    from study.outputs import require_replaceable
+    from study.prediction import is_table_of_grades
 
-    if output and output.resolve() in map(Path.resolve, paths):
-        raise InputError(f"{output} is also an input, and would be overwritten. Name another file with -o.")
-    graded = api.predict(name, paths, workspace, fold, score)
+    if output and not force and output.resolve() in map(Path.resolve, paths):
+        raise InputError(f"{output} is also an input. Name another file with -o, or add --force to replace it.")
     if output:
-        graded.save(output)
+        require_replaceable(output, is_table_of_grades, force)  # now, and not after all the grading
+    graded = api.predict(name, paths, workspace, fold, score, shared_ids)
+    if output:
+        graded.save(output, force)
     _answer(as_json, graded.to_dict(), lambda: print(f"Wrote {output}.\n" if output else graded.csv(), end=""))
     with redirect_stdout(sys.stdout if output and not as_json else sys.stderr):
         printing.print_graded(graded)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from analysis.comparison import paired_gains
 from analysis.cross_validation import best_per_fold
-from analysis.pictures import save_synthetic
 from search_spaces.errors import StudyFailed, listing
 from search_spaces.metrics import EVALUATIONS
 from search_spaces.settings import Settings
 from study.evidence import predictions
 from study.files import replacing
 from study.graph import FoldGraph, Graph
-from study.records import Conclusion, Configuration, Finalist, Scores
+from study.records import Conclusion, Configuration, Finalist, Scores, look_of
+from study.scores import scores_of
 from study.search import BASELINE, arm_candidates
-from study.sheets import sequence_sheet
-from study.stage import Stage, digest
+from study.sheets import save_sequence_sheet
+from study.stage import Stage
 from study.stages.job import open_array
 from study.store import Store
 from study.workspace import Revision, picture_name
@@ -58,8 +58,9 @@ def conclude(
     """Raises StudyFailed if there is no complete configuration to win, or no baseline to set beside it."""
     chosen = {name: by_fold for name, by_fold in _choose(settings, graph, configurations).items() if by_fold}
     # Recorded before the test patients are read, so that no look goes uncounted.
-    winners = chosen["winner"]
-    engine.folder.save_look(digest([own.identity for own in winners]), [own.number for own in winners])
+    engine.folder.save_look(look_of(chosen["winner"]), [configuration.number for configuration in chosen["winner"]])
+    arm_looks = [look_of(by_fold) for name, by_fold in chosen.items() if name not in ("winner", "baseline")]
+    engine.folder.save_arm_looks(arm_looks)
     folds = {
         name: [FoldGraph(graph, settings.configured(own.params), index) for index, own in enumerate(by_fold)]
         for name, by_fold in chosen.items()
@@ -70,7 +71,7 @@ def conclude(
     if settings.metric.family == "grading" and (census := revision.census()):
         found = {name: predictions(engine.store, census, own.predictions) for name, own in finalists.items()}
         baseline, rotates = found.pop("baseline"), settings.splits.test == "rotate"
-        comparisons = len(found) - 1 + engine.folder.looks()  # every winner that was tested had its chance
+        comparisons = len(arm_looks) + engine.folder.looks(arm_looks)  # whatever was tested had its chance
         for name, own in found.items():
             first = chosen[name][0]
             rivals = sum((other.role, other.arm) == (first.role, first.arm) for other in configurations)
@@ -111,12 +112,12 @@ def _choose(settings: Settings, graph: Graph, known: Sequence[Configuration]) ->
 def _finalist(
     folds: Sequence[FoldGraph], stages: Sequence[FinalStages], chosen: Sequence[Configuration], store: Store
 ) -> Finalist:
-    validation: list[Scores] = [store.scores(own.validation) for own in stages]
+    validation: list[Scores] = [scores_of(store, own.validation) for own in stages]
     return Finalist(
         numbers=[own.number for own in chosen],
         params=[own.params for own in chosen],
         validation=validation,
-        test=[store.scores(own.test) for own in stages],
+        test=[scores_of(store, own.test) for own in stages],
         regressors=[str(stage) for own in stages for stage in own.regressors],
         generators=[str(own.generators[0]) if own.generators else None for own in stages],
         sources=[list(map(str, fold.packs)) for fold in folds],
@@ -130,7 +131,7 @@ def _draw(stages: FinalStages, name: str, store: Store, revision: Revision) -> N
     chart.unlink(missing_ok=True)
     if stages.shown:
         with replacing(sheet) as file:
-            save_synthetic(sequence_sheet(store, stages.shown), file)
+            save_sequence_sheet(store, stages.shown, file)
     for stage in stages.test:
         if stage.kind == "umap":
             from analysis.figures import umap

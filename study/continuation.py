@@ -3,21 +3,24 @@
 import uuid
 from collections.abc import Sequence
 
+from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
+from search_spaces.space import MODEL_SECTIONS
 from search_spaces.study_file import flatten
 from study.data.folds import divide
-from study.graph import MEMORY_ONLY, Graph
+from study.graph import Graph
 from study.optuna_view import OptunaView
-from study.records import Census, Configuration, PartCensus, StudyRecord
+from study.records import NOT_FINITE, Census, Configuration, PartCensus, StudyRecord
 from study.workspace import StudyFolder
 
 # Settings that change no score. The data is judged by its content, wherever it lies and however it is read.
 FREE = (
     *("name", "search.", "tracking.", "resources.", "arms", "splits.assignment", "splits.lists"),
-    *("data.columns.", "data.exclude"),
-    *("data.path", "data.patient_pattern", "data.one_image_per_patient", "data.grades", "data.phantom_patients"),
-    *(f"diffusion.{name}" for name in MEMORY_ONLY),
+    *("data.path", "data.columns.", "data.exclude", "data.sets", "data.masks", "data.hidden_rows", "data.frames"),
+    *("data.patient_pattern", "data.one_image_per_patient", "data.dicom_ids", "data.largest_twin_group"),
+    *("data.grades", "data.phantom_patients", "data.shape_may_predict"),
+    *(f"{section}.{name}" for section, kind in MODEL_SECTIONS.items() for name in kind.memory_only),
 )
 
 
@@ -51,26 +54,49 @@ def is_stale(
     earlier = folder.revision(record.revision).census() if record and known else None
     if earlier and earlier.parts != _census(graph).parts:
         return True
-    return any(own.identity != graph.identity(settings.configured(own.params)) for own in known)
+    return not all(_scores_hold(configuration, settings, graph) for configuration in known)
+
+
+def _scores_hold(configuration: Configuration, settings: Settings, graph: Graph) -> bool:
+    """Whether each fold that it has a score for would be scored by the same stages today."""
+    configured = settings.configured(configuration.params)
+    if not configuration.targets:
+        return not configuration.scores or configuration.identity == graph.identity(configured)
+    targets = graph.targets(configured)
+    return all(configuration.targets[fold] == list(map(str, targets[fold])) for fold in configuration.scores)
+
+
+def _carried_over(configuration: Configuration, settings: Settings, graph: Graph, has_changed: bool) -> Configuration:
+    """The configuration as this run begins with it. Without `targets`, it is claimed and saved anew."""
+    is_kept_as_it_is = configuration.state == "complete" and not has_changed
+    identity = configuration.identity if is_kept_as_it_is else graph.identity(settings.configured(configuration.params))
+    has_moved = identity != configuration.identity
+    # Judging a stored score again costs nothing, and a later release may not need the one that was missing.
+    may_pass_now = configuration.retry or (configuration.error or "").endswith(NOT_FINITE)
+    if may_pass_now or (has_moved and (has_changed or configuration.state == "failed")):
+        return configuration.unscored(identity)
+    changes: dict[str, object] = {"identity": identity, "targets": []} if has_changed or has_moved else {}
+    if configuration.state == "pruned" and not settings.is_raced:
+        changes["state"] = "running"
+    return configuration.model_copy(update=changes)
 
 
 def resume(
-    folder: StudyFolder, settings: Settings, graph: Graph, record: StudyRecord | None, known: Sequence[Configuration]
+    folder: StudyFolder,
+    settings: Settings,
+    defaults: Defaults,
+    graph: Graph,
+    record: StudyRecord | None,
+    known: Sequence[Configuration],
 ) -> tuple[StudyRecord, list[Configuration]]:
     """Store the study as it now is. Configurations that need scoring, for the first time or again, are `running`."""
+    if record and (conclusion := folder.revision(record.revision).conclusion()):
+        folder.save_arm_looks(conclusion.arm_looks(known))  # release 0.2.0 kept no other trace of them
     has_changed, census = is_stale(folder, settings, graph, record, known), _census(graph)
-    identities = [graph.identity(settings.configured(own.params)) if has_changed else own.identity for own in known]
     revision = record.revision + has_changed if record else 0
-    configurations = []
-    for own, identity in zip(known, identities, strict=True):
-        if own.identity != identity or own.retry:
-            own = Configuration(**own.model_dump(include={"number", "role", "arm", "params"}), identity=identity)
-        elif own.state == "pruned" and not settings.is_raced:
-            own = own.model_copy(update={"state": "running"})
-        own = own.model_copy(update={"targets": []} if has_changed else {})  # so that they are claimed anew
-        configurations.append(own)
-        if has_changed:
-            folder.revision(revision).save(own)
+    configurations = [_carried_over(configuration, settings, graph, has_changed) for configuration in known]
+    for configuration in configurations if has_changed else ():
+        folder.revision(revision).save(configuration)
     cohort, division = graph.cohort, graph.division
     current = {row.patient: division.assignment[row.patient] for row in cohort.rows}
     try:
@@ -88,6 +114,7 @@ def resume(
         assignment=division.assignment,
         split_is_fresh=is_fresh,
         revision=revision,
+        defaults=defaults,
     )
     if census != folder.revision(revision).census():
         folder.revision(revision).save_whole(census)
@@ -106,5 +133,14 @@ def _census(graph: Graph) -> Census:
         )
         for name, rows in graph.division.parts.items()
     }
-    folds, left_out = list(graph.division.folds), dict(graph.cohort.left_out)
-    return Census(grade_count=len(graph.cohort.grades), parts=parts, folds=folds, left_out=left_out)
+    cohort, first_of_group = graph.cohort, dict[str, int]()
+    joined = {number: cohort.groups[patient] for patient, number in numbers.items() if patient in cohort.groups}
+    return Census(
+        grade_count=len(cohort.grades),
+        parts=parts,
+        folds=list(graph.division.folds),
+        left_out=dict(cohort.left_out),
+        groups={number: first_of_group.setdefault(group, number) for number, group in joined.items()},
+        twins=cohort.twins,
+        left_test=graph.division.left_test,
+    )

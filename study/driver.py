@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from study import files
@@ -38,9 +39,9 @@ class Driving:
     engine: Engine
 
 
-def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
+def drive(settings: Settings, defaults: Defaults, workspace: Workspace, display: Display) -> None:
     uri = tracking_uri(settings, workspace)
-    with driving(settings, workspace, display) as run:
+    with driving(settings, defaults, workspace, display) as run:
         search, engine, revision = run.search, run.engine, run.engine.accounts.revision
         tracker = Tracker(uri, settings, run.record, workspace, display.say)
         # The engine ends first, so that the cluster is let go before the models are exported.
@@ -52,11 +53,14 @@ def drive(settings: Settings, workspace: Workspace, display: Display) -> None:
 
 
 @contextmanager
-def driving(settings: Settings, workspace: Workspace, display: Display, as_it_was: bool = False) -> Iterator[Driving]:
+def driving(
+    settings: Settings, defaults: Defaults, workspace: Workspace, display: Display, as_it_was: bool = False
+) -> Iterator[Driving]:
     """Check everything, become the study's one writer, pack its images and bring its records up to date.
 
     With `as_it_was`, raises InputError if its scores no longer hold.
     """
+    workspace.require_writable()
     folder = workspace.study(settings.name)
     plan = make_plan(settings, workspace, download=True)
     workspace.create()
@@ -71,7 +75,10 @@ def driving(settings: Settings, workspace: Workspace, display: Display, as_it_wa
         store = Store(workspace.store.root, NodeCache(folder.cache_name(), settings.resources.cache))
         try:
             packed = pack_images(plan.graph, store, folder)
-            record, configurations = resume(folder, settings, plan.graph, plan.record, plan.configurations)
+            _tell_of_damaged_records(plan, folder, display)
+            # Before the record, so that no image is trained on that the history lacks.
+            plan.history.save(folder, plan.graph.cohort, plan.graph.division.assignment)
+            record, configurations = resume(folder, settings, defaults, plan.graph, plan.record, plan.configurations)
             if plan.record and record.revision != plan.record.revision:
                 display.say(
                     "The data, the weights or this program changed since the last run. Patients keep their parts, and "
@@ -94,6 +101,15 @@ def driving(settings: Settings, workspace: Workspace, display: Display, as_it_wa
                     accounts.save()
         finally:
             store.cache.clear()
+
+
+def _tell_of_damaged_records(plan: Plan, folder: StudyFolder, display: Display) -> None:
+    restored = {configuration.number for configuration in plan.configurations}
+    for number in folder.revision(plan.record.revision).damaged_numbers() if plan.record else ():
+        if number in restored:
+            display.say(f"The record of configuration #{number} was damaged. It is restored from its stored stages.")
+        else:
+            display.say(f"The record of configuration #{number} was damaged, and is lost. The search proposes another.")
 
 
 @contextmanager

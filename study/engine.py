@@ -17,6 +17,7 @@ from study.accounts import Accounts
 from study.admission import provide, require_room, require_shared, require_weights, uses_cuda
 from study.broker import Broker, allocate
 from study.records import Scores
+from study.scores import scores_of
 from study.stage import Stage, walk
 from study.store import Store
 from study.weights import Revisions
@@ -113,7 +114,7 @@ class Engine(ExitStack):
             if missing:
                 self.poll()
                 self.accounts.used(asker, [stage for group in groups for stage in group])
-            return list(map(self.store.scores, groups))
+            return [scores_of(self.store, group) for group in groups]
 
         return answer
 

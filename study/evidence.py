@@ -17,5 +17,6 @@ def predictions(store: Store, census: Census, places: Sequence[str]) -> list[Pre
     for fold, place in zip(census.folds, places, strict=True):
         part = census.parts[fold.validation if kind_of(place) == "regressor" else fold.test]
         severities = np.array(open_array(store.open(place), "predictions.npy"))
-        found.append(Predictions(digits(part.grades), severities, np.array(part.patients), census.grade_count))
+        groups = np.array([census.groups.get(patient, patient) for patient in part.patients])
+        found.append(Predictions(digits(part.grades), severities, groups, census.grade_count))
     return found

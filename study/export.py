@@ -19,7 +19,8 @@ from study.model_code import BUNDLED
 from study.outputs import make_folder, require_empty
 from study.stage import kind_of
 
-NEEDS = ("mlflow", "numpy", "pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision")
+DECODERS = ("imagecodecs", "pillow", "pydicom", "python-gdcm")
+NEEDS = (*DECODERS, "mlflow", "numpy", "pandas", "pydantic", "safetensors", "timm", "torch", "torchvision")
 SIGNATURES = {
     "regressor": ModelSignature(
         Schema([ColSpec("binary", "image")]),

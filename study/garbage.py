@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from search_spaces.errors import InputError
+from study.former_keys import former_places
 from study.workspace import StudyFolder, Workspace
 
 
@@ -32,7 +33,9 @@ def collect(workspace: Workspace, places: Collection[str]) -> list[str]:
 
 
 def _needed(workspace: Workspace) -> set[str]:
-    return {place for folder in workspace.study_folders() for place in _needed_by(folder)}
+    needed = {place for folder in workspace.study_folders() for place in _needed_by(folder)}
+    # Of results that now have one key, a study claims one, and a stored result below it may have read another.
+    return needed.union(*(places for places in former_places(workspace).values() if needed.intersection(places)))
 
 
 def _needed_by(folder: StudyFolder) -> set[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 
 from analysis.pictures import contact_sheet, save_animation, save_synthetic
+from search_spaces.errors import InputError
 from study.entry import Entry
 from study.outputs import make_folder, require_empty
 from study.sheets import is_derived
@@ -27,20 +28,26 @@ def generate(
     require_empty(folder)
     generator = entry.generator(fold)
     if image:
+        if generator.kind == "csgan" and level is not None:
+            raise InputError("--level: a csGAN needs no level to start from. Leave it out.")
+        if generator.kind == "diffusion" and seed:
+            raise InputError("--seed: diffusion makes the same sequence from an image every time. Leave it out.")
         made = generator.from_image(image, step, 1 if count is None else count, seed, level)
+    elif level is not None:
+        raise InputError("--level is that of the image in --image. Give one, or leave --level out.")
     else:
         made = generator.sequences(4 if count is None else count, step, seed)
     make_folder(folder)
     is_real = bool(image) or is_derived(generator.kind)
-    facts = {"Generator": generator.kind, "DerivedFromRealImage": str(is_real).lower()}
+    facts = {"Generator": generator.kind}
     levels, files = made.levels.tolist(), []
     for number, sequence in enumerate(made.images):
         for own, pixels in zip(levels, sequence, strict=True):
             files.append(folder / f"sequence-{number:04}-level-{own:.2f}.png")
-            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], Level=f"{own:g}", **facts)
+            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], is_real, Level=f"{own:g}", **facts)
     shown, sheet, animation = made.images[:MOST_ON_A_SHEET], folder / "sheet.png", folder / "animation.gif"
-    save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, **facts)
-    save_animation(shown, levels, animation)
+    save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, is_real, **facts)
+    save_animation(shown, levels, animation, is_real)
     return {
         "levels": levels,
         "images": list(map(str, files)),

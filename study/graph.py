@@ -1,26 +1,25 @@
 """The stages that a configuration needs. A setting can affect a result only by entering a key here."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from search_spaces.defaults import keyed_settings, memory_settings
 from search_spaces.errors import InputError
 from search_spaces.metrics import FEATURE_FAMILIES, METRICS
-from search_spaces.models import Regressor
+from search_spaces.models import NEW_UNET_ONLY, Regressor
 from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
 from study.backbones import backbone_weights
 from study.data.cohort import Cohort, Row
 from study.data.folds import Division
+from study.data.packing import what_shapes_the_pixels
 from study.data.synthetic_folder import read_synthetic
 from study.stage import Stage, digest
 from study.weights import Revisions, Weights
 from trainables.datasets import stream
 from trainables.preprocessing import Preprocessing
-
-MEMORY_ONLY = {"ema_on_cpu", "gradient_checkpointing"}
-NEW_UNET_ONLY = {"widths", "patch", "prediction", "noise_shift"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,16 @@ class Part:
 class Graph:
     """What all of a study's configurations share: its data, folds and weights."""
 
-    def __init__(self, settings: Settings, cohort: Cohort, division: Division, revisions: Revisions) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        cohort: Cohort,
+        division: Division,
+        revisions: Revisions,
+        former_keys: Mapping[str, str] = {},
+    ) -> None:
         self.settings, self.cohort, self.division, self.revisions = settings, cohort, division, revisions
+        self.former_keys = former_keys
         self.packed: dict[str, tuple[Stage, Sequence[Row], Preprocessing]] = {}
         """What each pack holds, by its key."""
         self.parts = {name: self._part(rows, cohort.preprocessing) for name, rows in division.parts.items()}
@@ -60,7 +67,8 @@ class Graph:
         return self._synthetic[folder, fold]
 
     def _part(self, rows: Sequence[Row], preprocessing: Preprocessing) -> Part:
-        pack = Stage("pack", {"images": digest([row.digest for row in rows]), **vars(preprocessing)})
+        images = digest([row.digest for row in rows])
+        pack = Stage("pack", {"images": images, **what_shapes_the_pixels(rows, preprocessing)})
         self.packed[pack.key] = pack, rows, preprocessing
         return Part(pack, "".join(str(row.grade) for row in rows))
 
@@ -130,7 +138,12 @@ class FoldGraph:
         hints = {name: own for name, own in reads.items() if isinstance(own, Weights) or name == "memory"}
         revisions = {name: self.graph.revisions.of(own) for name, own in hints.items() if isinstance(own, Weights)}
         hashed = {name: own for name, own in reads.items() if name not in hints and own is not None}
-        return Stage(kind, hashed | revisions | {"precision": self.settings.resources.precision}, inputs, hints, work)
+        precision = {"precision": self.settings.resources.precision}
+        return self._as_stored(Stage(kind, hashed | revisions | precision, inputs, hints, work))
+
+    def _as_stored(self, stage: Stage) -> Stage:
+        former_key = self.graph.former_keys.get(stage.content_key) if self.graph.former_keys else None
+        return replace(stage, former_key=former_key) if former_key else stage
 
     def _training(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {"settings": settings, "seed": self.seed, "grades": self.grades, "mirror": self.settings.data.mirror}
@@ -138,15 +151,13 @@ class FoldGraph:
     def _csgan(self) -> Stage:
         settings = self.settings.csgan
         work = 15 * settings.steps * settings.batch_size
-        return self._stage("csgan", self._training(settings.model_dump()), work, train=self.packs)
+        return self._stage("csgan", self._training(keyed_settings(settings)), work, train=self.packs)
 
     def _diffusion(self) -> Stage:
         settings = self.settings.diffusion
-        unread = {"pretrained", "vae", "synthetic_folder", "synthetic_per_grade", *MEMORY_ONLY}
+        unread = {"pretrained", "vae", "synthetic_folder", "synthetic_per_grade"}
         unread |= NEW_UNET_ONLY if settings.pretrained else {"patch"} if settings.vae else set()
-        reads = self._training(settings.model_dump(exclude=unread)) | {
-            "memory": settings.model_dump(include=MEMORY_ONLY)
-        }
+        reads = self._training(keyed_settings(settings, unread)) | {"memory": memory_settings(settings)}
         reads["shape"] = [self.graph.cohort.preprocessing.size, self.graph.cohort.preprocessing.channels]
         if settings.pretrained:
             reads["unet"] = unet = Weights("diffusion.pretrained", "unet", settings.pretrained)
@@ -184,15 +195,15 @@ class FoldGraph:
         levels = [Fraction(index, parts) for index in range(parts * (self.grade_count - 1) + 1)]
         seed = int(stream(self.seed, "anew").integers(2**32)) if anew else self.seed
         inputs, reads = {"generator": [generator]}, dict[str, Any](count=count, seed=seed)
+        reads["memory"] = memory_settings(sampling)
         if generator.kind == "csgan":
             inputs["train"] = [sources.pack] if sources else self.packs
-            reads |= {
-                "grades": sources.grades if sources else self.grades,
-                "settings": {"batch_size": sampling.batch_size},
-            }
+            reads |= {"grades": sources.grades if sources else self.grades, "settings": {}}
             passes = 1
         else:
-            reads["settings"] = sampling.model_dump()
+            reads["settings"] = keyed_settings(sampling)
+            if sampling.solver == "dpm" and "unet" in generator.reads:
+                reads["version"] = 2  # of this solver on a checkpoint's schedule, which spaces its steps as it would
             passes = sampling.steps * (1 if sampling.guidance_scale == 1 else 2)
         tiers = [[float(own) for own in levels if own.denominator == tier] for tier in range(1, parts + 1)]
         return [self._stage("sequences", reads | {"levels": t}, count * len(t) * passes, **inputs) for t in tiers if t]
@@ -200,7 +211,8 @@ class FoldGraph:
     def _regressor(self, settings: Regressor, use: str | None = None, sequences: Sequence[Stage] = ()) -> Stage:
         unread = {"weights"} | (set() if use == "ranking" else {"listnet_weight", "lists"})
         validation = self.held_out["validation"]
-        reads = self._training(settings.model_dump(exclude=unread))
+        chosen_by = {"checkpoint_metric": self.settings.checkpoint_metric(settings)}
+        reads = self._training(keyed_settings(settings, unread) | chosen_by)
         reads |= {"use": use, "weights": backbone_weights(settings), "validation_grades": validation.grades}
         levels = sum(len(stage.reads["levels"]) for stage in sequences) or self.grade_count
         extra = {None: 0, "ranking": settings.lists * levels, "labelled": settings.batch_size}[use]
@@ -226,14 +238,16 @@ class FoldGraph:
         generated = self.evaluated(step=1, anew=anew)
         reads = {"family": family, "most": self.settings.evaluation.sequences, "grades": part.grades}
         reads |= {} if generated else {"candidate_grades": self.grades}
-        return Stage("quality", reads, {"real": features([part.pack]), "candidates": features(generated or self.packs)})
+        inputs = {"real": features([part.pack]), "candidates": features(generated or self.packs)}
+        return self._as_stored(Stage("quality", reads, inputs))
 
     def _memorisation(self) -> Stage:
         generator, unseen = self.generator(), self.held_out["validation"]
         assert generator
         # A csGAN's images resemble their sources by design, so it is given sources that it never trained on.
         generated = self._levels(generator, self.settings.evaluation.sequences, 1, sources=unseen)
-        return Stage("memorisation", {}, {"generated": generated, "unseen": [unseen.pack], "train": self.packs})
+        inputs = {"generated": generated, "unseen": [unseen.pack], "train": self.packs}
+        return self._as_stored(Stage("memorisation", {}, inputs))
 
     def _umap(self, part: Part) -> Stage:
         reads = {"grades": part.grades, "seed": self.seed}

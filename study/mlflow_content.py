@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from analysis.cross_validation import flat
-from analysis.pictures import save_synthetic
 from search_spaces.settings import Settings
 from search_spaces.space import without_folders
 from study.best import Best
@@ -15,7 +14,7 @@ from study.lineage import Lineage
 from study.mlflow_runs import ALIAS, Runs, registered_name
 from study.records import Configuration, Curve, Running, StudyRecord
 from study.result import Result
-from study.sheets import is_derived, sequence_sheet, source_of
+from study.sheets import is_derived, save_sequence_sheet, source_of
 from study.stage import digest, kind_of, of_kind
 from study.store import Damaged, Store
 
@@ -118,7 +117,7 @@ class Content:
             file = Path(self.sheets.name, digest(sequences), "sequences.png")
             if not file.exists():  # configurations that differ only in their regressor share it
                 with replacing(file) as partial:
-                    save_synthetic(sequence_sheet(self.store, sequences), partial)
+                    save_sequence_sheet(self.store, sequences, partial)
             self.runs.client.log_artifact(self.runs.ids[place], str(file))
         return tags | ({NOTE: f"Trainings that it shares: {' · '.join(links)}"} if links else {})
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from study.records import Configuration, Scores
+from study.records import NOT_FINITE, Configuration, Scores
 from study.search import Search
 from study.stage import Stage, walk
 
@@ -70,8 +70,10 @@ class Pacer:
 
     def scored(self, entrant: Entrant, fold: int, scores: Scores) -> None:
         own, search = entrant.own, self.search
-        if lacking := [name for name in search.settings.objectives if not math.isfinite(scores.get(name, math.nan))]:
-            return self.failed(entrant, f"fold {fold}: {lacking[0]} is not finite", retry=False)
+        # Only the search pursues the further objectives. A baseline has no generator for them to measure.
+        required = search.settings.objectives if own.role == "search" else [search.settings.objective]
+        if lacking := [name for name in required if not math.isfinite(scores.get(name, math.nan))]:
+            return self.failed(entrant, f"fold {fold}: {lacking[0]} {NOT_FINITE}", retry=False)
         del entrant.missing[fold]
         own.scores = own.scores | {fold: {name: value for name, value in scores.items() if math.isfinite(value)}}
         if len(own.scores) == len(entrant.targets):

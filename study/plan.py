@@ -3,27 +3,36 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Space, condition, landmarks
 from study.backbones import try_backbone
+from study.check_sheets import save_check_sheet
 from study.conclusion import final_stages
 from study.continuation import incomparable_changes
-from study.data.cohort import read_cohort
-from study.data.folds import Assignment, divide
+from study.data.cohort import Cohort, read_cohort
+from study.data.folds import TEST, Division, divide
+from study.data.scaling import find_value_range
+from study.data.shapes import require_uninformative_shapes
+from study.data.twin_groups import TooManyTwins
+from study.data.twins import as_array
+from study.former_keys import former_keys
 from study.graph import FoldGraph, Graph, require_generator
+from study.history import History
 from study.records import Configuration, StudyRecord
 from study.search import BASELINE, Search, arm_candidates
 from study.stage import Stage, digest, walk
 from study.weights import Revisions, Weights
-from study.workspace import Workspace
+from study.workspace import Workspace, picture_name
+from trainables.value_range import ValueRange
 
 CONTEXTS = 24
 MOST_FORESEEN = 200
+TWINS_SHOWN = 6
 
 
 @dataclass
@@ -36,6 +45,7 @@ class Plan:
     configurations: Sequence[Configuration]
     found: tuple[StudyRecord | None, list[Configuration]]
     """The study's records as they lay when this was planned."""
+    history: History
 
     @cached_property
     def foreseen(self) -> list[Configuration]:
@@ -77,26 +87,42 @@ def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
     """Raises InputError for whatever would otherwise stop the study later. With `download`, weights must be had."""
     folder = workspace.study(settings.name)
     record, configurations = found = folder.state()
+    kept = record
     if record and (changes := incomparable_changes(record, configurations, settings)):
-        if folder.looks() or any(own.scores for own in configurations):
+        if folder.looks(present_arms=()) or any(own.scores for own in configurations):
             raise InputError(
                 f"The study {settings.name!r} was run with other settings, and its scores would not be comparable. "
                 f"Undo the change, or add --set name=NEW_NAME, which reuses every stage that it can:{listing(changes)}"
             )
         # It was stopped before its first score, so there is nothing to protect.
-        record, configurations = record.model_copy(update={"revision": record.revision + 1, "assignment": {}}), []
-    graph = checked_graph(settings, record.assignment if record else None, download)
-    return Plan(settings, workspace, graph, record, configurations, found)
+        record, configurations, kept = record.model_copy(update={"revision": record.revision + 1}), [], None
+    history = History.load(folder, kept, workspace.store)
+    claimed = folder.revision(kept.revision).claimed_places if kept else set
+    try:
+        graph = checked_graph(settings, kept, download, history, former_keys(workspace, claimed))
+    except TooManyTwins as error:
+        shown = enumerate(error.thumbnails[:TWINS_SHOWN], 1)
+        columns = {f"picture {number}": as_array(twins[:TWINS_SHOWN])[..., None] for number, twins in shown}
+        title = "Each column is taken for one picture"
+        sheet = save_check_sheet(columns, title, workspace, picture_name(settings.name, "twins"))
+        raise InputError(f"{error}\nLook at them in {sheet}." if sheet else str(error)) from None
+    return Plan(settings, workspace, graph, record, configurations, found, history)
 
 
 def needed_weights(settings: Settings) -> list[Weights]:
     return list(checked_graph(settings, None, download=False).revisions.known)
 
 
-def checked_graph(settings: Settings, assignment: Assignment | None, download: bool) -> Graph:
-    cohort = read_cohort(settings.data)
-    division = divide(cohort, settings.splits, assignment)
-    graph = Graph(settings, cohort, division, Revisions(download))
+def checked_graph(
+    settings: Settings,
+    record: StudyRecord | None,
+    download: bool,
+    history: History | None = None,
+    former_keys: Mapping[str, str] = {},
+) -> Graph:
+    """`record` and `history` are those of the study's earlier runs, if it has had any."""
+    cohort, division = _read_data(settings, record, history or History())
+    graph = Graph(settings, cohort, division, Revisions(download), former_keys)
     _check_space(graph, settings, settings.search.space, "search.space")
     for name, arm in settings.arms.items():
         try:
@@ -105,6 +131,24 @@ def checked_graph(settings: Settings, assignment: Assignment | None, download: b
         except InputError as error:
             raise InputError(f"arms: {name}: {error}") from None
     return graph
+
+
+def _read_data(settings: Settings, record: StudyRecord | None, history: History) -> tuple[Cohort, Division]:
+    """What a study found in its images at its first run, their channels and their range of values, stays."""
+    recorded = record.preprocessing if record else {}
+    cohort = read_cohort(settings.data, history.of_files(), recorded.get("channels"))
+    if settings.data.aspect != "crop" and not settings.data.shape_may_predict:
+        require_uninformative_shapes(cohort)
+    division = divide(cohort, settings.splits, record.assignment if record else None, history.earlier_parts(cohort))
+    preprocessing = cohort.preprocessing
+    if preprocessing.value_range == "auto":
+        if isinstance(frozen := recorded.get("value_range"), list):
+            value_range: ValueRange = frozen[0], frozen[1]
+        else:
+            untested = [row for row in cohort.rows if division.assignment[row.patient] != TEST]
+            value_range = find_value_range(cohort.rows, untested)
+        preprocessing = replace(preprocessing, value_range=value_range)
+    return replace(cohort, preprocessing=preprocessing, notes=[*cohort.notes, *division.notes]), division
 
 
 def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> None:
@@ -138,7 +182,7 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
             raise InputError(
                 f"{where}: {name} cannot affect the objective {settings.objective}, because no stage that leads to it "
                 f"reads that setting here (augmentation.source is {settings.augmentation.source}). Take it out of the "
-                "space, or fix it at one value."
+                "space."
             )
 
 

@@ -12,6 +12,7 @@ from rich.table import Table
 
 from analysis.cross_validation import Summary
 from search_spaces.metrics import CONSISTENCY, QUALITY
+from search_spaces.space import short_names
 from study.best import Best, describe_gain
 from study.entry import Entry
 from study.stage import kind_of
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def describe(params: Mapping[str, Any]) -> str:
-    return " ".join(f"{name.partition('.')[2]}={_number(value)}" for name, value in params.items())
+    return " ".join(f"{short}={_number(params[name])}" for name, short in short_names(params).items())
 
 
 def describe_work(planned: Mapping[str, int]) -> str:
@@ -53,6 +54,8 @@ def duration(seconds: float) -> str:
 def print_check(found: Mapping[str, Any]) -> None:
     _say(f"Study {found['name']}: {found['images']:,} images of {found['patients']:,} patients.", *found["notes"])
     _table("Images per grade", list(found["grades"]), [[f"{count:,}" for count in found["grades"].values()]])
+    if not isinstance(value_range := found["preprocessing"]["value_range"], str):
+        _say(f"Images of more than 8 bits are scaled from black at {value_range[0]:g} to white at {value_range[1]:g}.")
     pairs = enumerate(zip(found["folds"], found["fold_images"], strict=True))
     rows = [[str(index), *(f"{len(who[role])} ({images[role]})" for role in who)] for index, (who, images) in pairs]
     _table("Patients (images)", ["fold", "train", "validation", "test"], rows)
@@ -127,7 +130,8 @@ def print_best(best: Best) -> None:
     generators = [(name, entry) for name, entry in entries if any(entry.finalist.generators)]
     if generators:
         beside_real = [*generators, ("real test images", best.baseline)]
-        _means("Quality, against the test patients' images", beside_real, QUALITY)
+        networks = settings.evaluation.networks(best.test)
+        _means(f"Quality, against the test patients' images{networks}", beside_real, QUALITY)
         _means("Sequences", generators, ("spearman", "monotonicity", "anatomy", "memorised_share"))
         _means("Requested against judged level", beside_real, ("judged_images", *CONSISTENCY))
         if best.arms and settings.metric.family != "grading":

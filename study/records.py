@@ -2,18 +2,22 @@
 
 import itertools
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from analysis.cross_validation import Gain, Summary, summarise
+from search_spaces.defaults import DATA_AS_0_2_0_READ_IT, Defaults, defaults_of_0_2_0
 from search_spaces.settings import Settings
 from search_spaces.space import Params
-from study.stage import of_kind
+from study.stage import digest, of_kind
 
 Scores = dict[str, float]
 Curve = list[dict[str, float]]
+NOT_FINITE = "is not finite"
+"""How the error of a configuration ends whose stages are stored, but lack an objective's score."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,17 @@ class StudyRecord(BaseModel):
     """Whether the settings alone would divide today's patients in this way."""
     revision: int = 0
     """Rises when the data, the weights or a stage's version changes. Scores of different revisions never mix."""
+    defaults: Defaults
+    """Those that the study began with. It keeps them when a later release changes its own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_from_0_2_0(cls, stored: Any) -> Any:
+        match stored:
+            case {"settings": {"data": dict(data)} as settings} if "defaults" not in stored:
+                settings = {**settings, "data": DATA_AS_0_2_0_READ_IT | data}
+                return {**stored, "settings": settings, "defaults": defaults_of_0_2_0()}
+        return stored
 
 
 class PartCensus(BaseModel):
@@ -59,6 +74,12 @@ class Census(BaseModel):
     folds: list[Fold]
     left_out: dict[str, int] = {}
     """How many files were not used, by reason."""
+    groups: dict[int, int] = {}
+    """For each patient whom twins join to others, one of them. The statistics resample such a group whole."""
+    twins: int = 0
+    """How many files show a picture that another patient has too."""
+    left_test: int = 0
+    """How many images were kept out of the test set, because training shows them too."""
 
 
 class Configuration(BaseModel):
@@ -78,6 +99,10 @@ class Configuration(BaseModel):
 
     def fail(self, error: str, retry: bool) -> None:
         self.error, self.retry, self.state = error, retry, "failed"  # the state last: other threads read it first
+
+    def unscored(self, identity: str) -> "Configuration":
+        """The same proposal, to be scored from the start."""
+        return Configuration(**self.model_dump(include={"number", "role", "arm", "params"}), identity=identity)
 
     def summary(self) -> dict[str, Summary]:
         """Empty unless it is complete."""
@@ -127,6 +152,18 @@ class Conclusion(BaseModel):
     winner: Finalist
     baseline: Finalist
     arms: dict[str, Finalist]
+
+    def arm_looks(self, configurations: Sequence[Configuration]) -> list[str]:
+        """The `look_of` each arm."""
+        by_number = {configuration.number: configuration for configuration in configurations}
+        known = {number for number, configuration in by_number.items() if configuration.identity}
+        arms = [arm for arm in self.arms.values() if known.issuperset(arm.numbers)]
+        return [look_of([by_number[number] for number in arm.numbers]) for arm in arms]
+
+
+def look_of(by_fold: Sequence[Configuration]) -> str:
+    """Names one look at the test patients: that with these configurations' models, one for each fold."""
+    return digest([configuration.identity for configuration in by_fold])
 
 
 class Variation(BaseModel):

@@ -41,7 +41,7 @@ class Result:
 
     def require_census(self) -> Census:
         if self.census is None:
-            raise InputError(f"The study {self.name!r} does not record its images' patients. `study run` adds them.")
+            raise InputError(f"The census of the study {self.name!r} is missing or damaged. `study run` restores it.")
         return self.census
 
     def best(self) -> Best:

@@ -1,10 +1,9 @@
 """Pictures of stored sequences."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from PIL import Image
-
-from analysis.pictures import contact_sheet
+from analysis.pictures import contact_sheet, save_synthetic
 from study.stage import kind_of
 from study.stages.job import open_sequences
 from study.store import Store, Stored
@@ -22,8 +21,8 @@ def source_of(store: Store, sequences: Stored) -> str:
     return kind_of(store.facts(sequences)["inputs"]["generator"][0])
 
 
-def sequence_sheet(store: Store, stages: Sequence[Stored]) -> Image.Image:
-    """The first sequences, as they came: nothing is picked for its looks."""
-    sequences = open_sequences(store, stages)
-    title = f"Synthetic sequences by {source_of(store, stages[0])}: one per row, by requested level"
-    return contact_sheet(sequences[:SHOWN], list(sequences.levels), title)
+def save_sequence_sheet(store: Store, stages: Sequence[Stored], file: Path) -> None:
+    """Write the first sequences, as they came: nothing is picked for its looks."""
+    sequences, source = open_sequences(store, stages), source_of(store, stages[0])
+    title = f"Synthetic sequences by {source}: one per row, by requested level"
+    save_synthetic(contact_sheet(sequences[:SHOWN], list(sequences.levels), title), file, is_derived(source))

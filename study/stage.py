@@ -37,6 +37,10 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
 
 
+def key_of(kind: str, version: int, reads: Mapping[str, Any], input_keys: Mapping[str, Sequence[str]]) -> str:
+    return digest([kind, version, reads, {name: keys for name, keys in input_keys.items() if keys}])
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One computation. Its key covers everything that can change its result, and nothing else."""
@@ -49,11 +53,17 @@ class Stage:
     """Outside the key: where weights lie, and settings that only trade memory for time."""
     work: float = 0
     """A rough cost, in training images of a regressor."""
+    former_key: str | None = None
+    """The key under which an earlier release stored this result, if that is not its `content_key`."""
 
     @cached_property
+    def content_key(self) -> str:
+        inputs = {name: [stage.content_key for stage in stages] for name, stages in self.inputs.items()}
+        return key_of(self.kind, KINDS[self.kind].version, self.reads, inputs)
+
+    @property
     def key(self) -> str:
-        inputs = {name: [stage.key for stage in stages] for name, stages in self.inputs.items() if stages}
-        return digest([self.kind, KINDS[self.kind].version, self.reads, inputs])
+        return self.former_key or self.content_key
 
     def __str__(self) -> str:
         """Its place in a store, by which records name it."""

@@ -19,6 +19,7 @@ from study.baselines import require_baseline
 from study.broker import ATTEMPTS, Outcome
 from study.engine import Engine
 from study.pacer import MOST_AT_ONCE, Entrant, Pacer
+from study.scores import scores_of
 from study.search import Search
 from study.workspace import Revision
 
@@ -154,7 +155,7 @@ class Sweep(Searcher):
             self.pacer.failed(entrant, cause, retry=outcome.error != "FloatingPointError")
         else:
             self.engine.accounts.used(asker, stages)
-            self.pacer.scored(entrant, outcome.group, self.engine.store.scores(stages))
+            self.pacer.scored(entrant, outcome.group, scores_of(self.engine.store, stages))
         if entrant.own.state != "running":
             self.engine.dismiss(asker)
 

@@ -2,11 +2,11 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -14,11 +14,12 @@ from pydantic import BaseModel
 from search_spaces.errors import InputError, did_you_mean
 from study.files import Location, locate, read_json, write_json
 from study.locks import LEASES, Held, Lock
-from study.records import Ablation, Census, Conclusion, Configuration, Ledger, StudyRecord
+from study.records import Ablation, Census, Conclusion, Configuration, Finalist, Ledger, StudyRecord
 from study.store import Store
 
 FORMAT, MARKER = 1, "workspace.json"
 STORE, STUDIES, ARTIFACTS = "store", "studies", "mlflow-artifacts"
+CONFIGURATIONS, PROPOSALS = "configurations", "proposals"
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -189,12 +190,17 @@ class StudyFolder:
     def ledgers(self) -> list[Ledger]:
         return _all_derived(self.path / "runs", Ledger)
 
-    def looks(self) -> int:
-        """How many different winners have been scored on the test patients."""
-        return len(list(self.path.glob("looks/*.json")))
+    def looks(self, present_arms: Collection[str]) -> int:
+        """How many different winners have been scored on the test patients, and arms that are no longer present."""
+        arms = {file.stem for file in self.path.glob("looks/arms/*.json")}
+        return len(list(self.path.glob("looks/*.json"))) + len(arms.difference(present_arms))
 
-    def save_look(self, identity: str, numbers: list[int]) -> None:
-        write_json(self.path / "looks" / f"{identity}.json", {"configurations": numbers})
+    def save_look(self, look: str, numbers: list[int]) -> None:
+        write_json(self.path / "looks" / f"{look}.json", {"configurations": numbers})
+
+    def save_arm_looks(self, looks: Iterable[str]) -> None:
+        for look in looks:
+            write_json(self.path / "looks" / "arms" / f"{look}.json", {})
 
 
 @dataclass(frozen=True)
@@ -204,14 +210,47 @@ class Revision:
     path: Location
 
     def configurations(self) -> list[Configuration]:
-        """A damaged record is passed over, and the search proposes another configuration in its place."""
-        return _all_derived(self.path / "configurations", Configuration)
+        """One whose record is damaged or lost comes back unscored, and the next run scores it from its stages."""
+        found = {record.number: record for record in _all_derived(self.path / CONFIGURATIONS, Configuration)}
+        for number in self._recorded_numbers() - found.keys():
+            if proposal := _derived(self.path / PROPOSALS / _file_name(number), Configuration) or self._finalist(
+                number
+            ):
+                found[number] = proposal
+        return [found[number] for number in sorted(found)]
+
+    def damaged_numbers(self) -> list[int]:
+        """Those of the configurations whose records cannot be read."""
+        whole = {record.number for record in _all_derived(self.path / CONFIGURATIONS, Configuration)}
+        return sorted(self._recorded_numbers() - whole)
 
     def save(self, configuration: Configuration) -> None:
-        write_record(self.path / "configurations" / f"{configuration.number:06}.json", configuration)
+        name = _file_name(configuration.number)
+        if not configuration.scores or not (self.path / PROPOSALS / name).exists():
+            write_record(self.path / PROPOSALS / name, configuration.unscored(configuration.identity))
+        write_record(self.path / CONFIGURATIONS / name, configuration)
+
+    def _recorded_numbers(self) -> set[int]:
+        files = (file for folder in (CONFIGURATIONS, PROPOSALS) for file in self.path.glob(f"{folder}/*.json"))
+        numbers = {int(file.stem) for file in files if file.stem.isdecimal()}
+        return numbers.union(range(max(numbers, default=0)))
+
+    def _finalist(self, number: int) -> Configuration | None:
+        """Release 0.2.0 kept no proposals, but its conclusion names the configurations that matter most."""
+        if conclusion := self.conclusion():
+            roles: list[tuple[Any, str | None, Finalist]] = [("arm", *named) for named in conclusion.arms.items()]
+            roles += [("search", None, conclusion.winner), ("baseline", None, conclusion.baseline)]
+            for role, arm, finalist in roles:
+                if number in finalist.numbers:
+                    params = finalist.params[finalist.numbers.index(number)]
+                    return Configuration(number=number, role=role, arm=arm, params=params, identity="")
+        return None
 
     def save_needs(self, asker: str, places: list[str]) -> None:
         write_json(self.path / "needs" / f"{quote(asker, safe='')}.json", places)
+
+    def claimed_places(self) -> set[str]:
+        return {place for places in self.needs().values() for place in places}
 
     def claimed(self) -> set[str]:
         return {unquote(file.stem) for file in self.path.glob("needs/*.json")}
@@ -234,6 +273,10 @@ class Revision:
     @property
     def pictures(self) -> Location:
         return self.path / "pictures"
+
+
+def _file_name(number: int) -> str:
+    return f"{number:06}.json"
 
 
 def picture_name(finalist: str, what: str) -> str:

@@ -1,92 +1,87 @@
 """From an image file to the pixels that every model sees."""
 
-import io
-import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from search_spaces.errors import InputError
+from trainables.decoding import UNREADABLE, Decoded, decoded, read_image_file
+from trainables.value_range import ValueRange
 
 ImageFile = str | Path | bytes
-UNREADABLE = (OSError, ValueError, SyntaxError)  # Pillow raises SyntaxError for a broken PNG
 Crop = int | tuple[int, int, int, int] | None
-MAX_PIXELS = 80_000_000
-MAX_FILE_BYTES = 1_000_000_000
-
-
-def require_plain_file(file: Path) -> None:
-    """Raises OSError or ValueError for what would take for ever to read."""
-    found = file.stat()
-    if not stat.S_ISREG(found.st_mode):
-        raise ValueError("it is not an ordinary file")
-    if found.st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it has more than {MAX_FILE_BYTES:,} bytes")
-
-
-def decode(source: Path | BinaryIO) -> Image.Image:
-    """The upright image in 8-bit grey or RGB. Raises OSError or ValueError if it cannot be read."""
-    try:
-        with Image.open(source) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(opened)
-    except Image.DecompressionBombError:
-        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels") from None
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255, which turns a 12- or 16-bit radiograph white.
-        values = np.asarray(image, dtype=np.float32)
-        scaled = (values - values.min()) * (255 / (np.ptp(values) or 1))
-        return Image.fromarray(scaled.round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image if image.mode == "L" else image.convert("RGB")
-
-
-def is_saved_grey(file: Path) -> bool:
-    """Whether the file's header alone rules out colour."""
-    try:
-        with Image.open(file) as image:
-            return image.mode in ("1", "L", "LA") or image.mode.startswith(("I", "F"))
-    except Image.DecompressionBombError:
-        return False
-
-
-def has_colour(image: Image.Image) -> bool:
-    """Whether a decoded image has any pixel that is not grey."""
-    pixels = np.asarray(image)
-    return pixels.ndim == 3 and bool((pixels != pixels[..., :1]).any())
+Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A crop, then a bicubic resize to a square."""
+    """Scaling to 8 bits, a crop, and then a bicubic resize to a square.
+
+    Studies and models store these fields. The defaults are what those mean that were stored without them.
+    """
 
     size: int
     channels: int
     crop: Crop = None
+    aspect: Literal["pad", "crop", "squeeze"] = "squeeze"
+    value_range: ValueRange = "stretch"
+    takes_first_frame: bool = True
+    """Otherwise a file with several frames is refused."""
 
     def __call__(self, image: Image.Image) -> np.ndarray:
-        """uint8 pixels (size, size, channels). Raises ValueError if the crop does not fit."""
+        """The uint8 pixels (size, size, channels) of an 8-bit image. Raises ValueError if the crop does not fit."""
         if self.crop is not None:
-            if isinstance(self.crop, int):
-                left, top = (image.width - self.crop) // 2, (image.height - self.crop) // 2
-                right, bottom = left + self.crop, top + self.crop
-            else:
-                left, top, right, bottom = self.crop
-            if min(left, top) < 0 or right > image.width or bottom > image.height:
-                raise ValueError(f"data.crop {self.crop} does not fit in its {image.width}x{image.height} pixels")
-            image = image.crop((left, top, right, bottom))
+            image = image.crop(self.crop_box(*image.size))
+        if self.aspect == "crop":
+            image = image.crop(_centred_square(*image.size, side=min(image.size)))
         image = image.convert("L" if self.channels == 1 else "RGB")
-        image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
-        return np.asarray(image).reshape(self.size, self.size, self.channels)
+        width = height = self.size
+        if self.aspect == "pad":
+            width, height = (max(1, round(side * self.size / max(image.size))) for side in image.size)
+        resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+        left, top = (self.size - width) // 2, (self.size - height) // 2
+        square = np.zeros((self.size, self.size, self.channels), np.uint8)
+        square[top : top + height, left : left + width] = resized.reshape(height, width, self.channels)
+        return square
+
+    def crop_box(self, width: int, height: int) -> Box:
+        """The part that `crop` keeps of an image of this size. Raises ValueError if it does not fit."""
+        if self.crop is None:
+            return 0, 0, width, height
+        left, top, right, bottom = (
+            _centred_square(width, height, self.crop) if isinstance(self.crop, int) else self.crop
+        )
+        if min(left, top) < 0 or right > width or bottom > height:
+            raise ValueError(f"data.crop {self.crop} does not fit in its {width}x{height} pixels")
+        return left, top, right, bottom
+
+    def require_one_frame(self, frames: int) -> None:
+        if frames > 1 and not self.takes_first_frame:
+            raise ValueError(
+                f"it has {frames} frames; save the graded one alone, or run the study with data.frames: first"
+            )
+
+    def apply(self, image: Decoded) -> np.ndarray:
+        """The pixels of a decoded file. Raises ValueError if it cannot be used."""
+        self.require_one_frame(image.frames)
+        return self(image.in_8_bits(self.value_range))
+
+    def load(self, file: Path | bytes) -> np.ndarray:
+        """The pixels of a file. Raises one of `UNREADABLE` if it cannot be used."""
+        with decoded(file if isinstance(file, bytes) else read_image_file(file)) as image:
+            return self.apply(image)
 
     def read(self, file: ImageFile) -> np.ndarray:
-        """The pixels of one file that a user gave, by its path or as its bytes."""
+        """The pixels of one file that a user gave, by its path or as its bytes. Raises InputError."""
         try:
-            return self(decode(io.BytesIO(file) if isinstance(file, bytes) else Path(file)))
+            return self.load(file if isinstance(file, bytes) else Path(file))
         except UNREADABLE as error:
             raise InputError(f"{'The image' if isinstance(file, bytes) else file} cannot be used: {error}") from None
+
+
+def _centred_square(width: int, height: int, side: int) -> Box:
+    left, top = (width - side) // 2, (height - side) // 2
+    return left, top, left + side, top + side

@@ -69,6 +69,8 @@ class Progressions:
             made = self._empty(count, step, seed)
             self.maker.fill(made.images, made.levels, seed, lambda numbers: np.stack([pixels] * len(numbers)))
             return made
+        if count != 1:
+            raise InputError(f"count: diffusion makes one sequence from an image, not {count}. Leave it out.")
         made, top = self._empty(1, step, seed), self.maker.grade_count - 1
         if level is None and self.grader:
             level = float(self.grader.severities(pixels[None]).mean().clip(0, top))

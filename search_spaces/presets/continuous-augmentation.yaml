@@ -3,13 +3,13 @@ objective: f1
 data:
   image_size: 256
   crop: 224
+  aspect: squeeze
 splits:
   test: rotate
 augmentation:
   source: csgan
 regressor:
   classic_augmentation: false  # the paper's table gives it a row of its own
-  checkpoint_metric: f1
 resources:
   cpus: 2
 search:

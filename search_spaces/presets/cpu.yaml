@@ -42,6 +42,7 @@ resources:
 evaluation:
   sequences: 64
   step: 0.5
+  dinov2: facebook/dinov2-small  # a fourteenth of the size of the one that published figures are on
 search:
   trials: 6
   trials_per_generator: 3

@@ -3,6 +3,7 @@ objective: cmmd
 data:
   image_size: 256
   crop: 224
+  aspect: squeeze
 splits:
   folds: 1
   test: 0.15

@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
 from pathlib import Path
 
 from search_spaces.errors import InputError
-from study.data.rows import MAX_IMAGES, Listed, Side, side_named
+from study.data.rows import MAX_IMAGES, Listed
 from study.workspace import MARKER, STORE, is_own_folder
+from trainables.decoding import DICOM_MARK, is_dicom, volume_format
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+FORMATS = "BMP, DICOM, JPEG, PNG, TIFF and WebP"
+CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "dicomdir")
 MAX_DEPTH = 32
 LIMUC_NAME = re.compile(r"UC_patient_(\d+)_\d+", re.IGNORECASE)
 LIMUC_BY_PATIENT = "patient_based_classified_images"
@@ -23,23 +26,30 @@ def list_folder(root: Path) -> tuple[list[Listed], list[Path]]:
     for count, file in enumerate(_files(root)):
         if count == MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} files. Point data.path at the cohort alone.")
-        if file.suffix.lower() not in SUFFIXES:
+        if not is_image_file(file):
             others.append(file)
             continue
-        above = file.relative_to(root).parts[:-2]
         patient = None
         if named := LIMUC_NAME.match(file.name):
             patient = named[1]
         elif file.parts[-4:-3] == (LIMUC_BY_PATIENT,):
             patient = file.parts[-3]
-        images.append(Listed(file, file.parent.name, patient, _side(above), str(file)))
+        images.append(Listed(file, file.parent.name, patient, None, str(file)))
     return images, others
 
 
-@lru_cache(maxsize=64)
-def _side(folders: tuple[str, ...]) -> Side:
-    sides = set(map(side_named, folders))
-    return "test" if "test" in sides else "validation" if "validation" in sides else None
+def is_image_file(file: Path) -> bool:
+    """A volume counts too, so that reading it refuses it by name."""
+    return file.suffix.lower() in SUFFIXES or bool(volume_format(file.name)) or is_dicom_file(file)
+
+
+def is_dicom_file(file: Path) -> bool:
+    """Hospitals export them under any name, such as `IM0001`, so a file of no known suffix is looked into."""
+    if file.suffix.lower() in SUFFIXES or not file.is_file():
+        return False
+    with suppress(OSError), file.open("rb") as opened:
+        return file.suffix.lower() in DICOM_SUFFIXES or is_dicom(opened.read(DICOM_MARK.stop))
+    return file.suffix.lower() in DICOM_SUFFIXES
 
 
 def _files(root: Path) -> Iterator[Path]:
@@ -55,7 +65,7 @@ def _files(root: Path) -> Iterator[Path]:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
         if MARKER in names and STORE in folders:  # its pictures are no data
             folders[:] = [name for name in folders if not is_own_folder(name)]
-            names = [name for name in names if Path(name).suffix.lower() in SUFFIXES]
+            names = [name for name in names if is_image_file(Path(folder, name))]
         seen.add(Path(folder).resolve())
         folders[:] = [name for name in wanted(folders) if Path(folder, name).resolve() not in seen]  # links can loop
         yield from (Path(folder, name) for name in wanted(names))

@@ -2,69 +2,93 @@
 
 import itertools
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from search_spaces.data import Columns
+from search_spaces.data import Data
 from search_spaces.errors import InputError, listing
-from study.data.rows import MAX_IMAGES, SIDES, Listed, plain, side_named
-from study.data.tables import WORKBOOKS, Rows, readings
+from study.data.patients import NO_ID
+from study.data.rows import MAX_IMAGES, Listed, plain
+from study.data.sets import Sets, find_split_column
+from study.data.tables import WORKBOOKS, Rows, TableRow, readings
 
 HEADER_WITHIN = 50
-UNKNOWN = ("n/a", "#n/a", "na", "nan", "null", "none", "unknown", "-", "?")  # as one patient, these could leak
 
 
-def list_manifest(file: Path, columns: Columns, is_cohort: bool = True) -> list[Listed]:
+def list_manifest(file: Path, data: Data, sets: Sets | None = None) -> list[Listed]:
     """Paths are relative to the manifest. Every cell is text, so an id keeps its leading zeros.
 
-    One that is not a study's cohort needs only paths, and may have the usual headings in place of the mapped ones.
+    Without `sets`, it is not a study's cohort. It then needs only paths, and may have the usual headings in place of
+    the mapped ones.
     """
-    needed = ("path", "grade") if is_cohort else ("path",)
-    roles = {_heading(heading): role for role, heading in columns.model_dump().items()}
+    is_cohort = sets is not None
+    headings = data.columns.model_dump(exclude_none=True)
+    roles = {_heading(heading): role for role, heading in headings.items()}
     roles = roles if is_cohort else {role: role for role in roles.values()} | roles
-    header, rows = _find_table(file, roles, needed)
+    header, table = _find_table(file, roles, ("path", "grade") if is_cohort else ("path",))
     places = {role: header.index(heading) for heading, role in roles.items() if heading in header}
+    for role, heading in headings.items() if is_cohort else ():
+        if role not in places and heading != role:
+            raise InputError(f"data.columns.{role}: {file} has no column {heading!r}. Correct either.")
+    rows = _image_rows(file, table, places, roles, data)
+
     filled = [role for role in ("path", "patient", "grade") if role in places and (is_cohort or role == "path")]
-    for role in columns.model_fields_set - set(places) if is_cohort else ():
-        if getattr(columns, role) != role:
-            raise InputError(f"data.columns.{role}: {file} has no column {getattr(columns, role)!r}. Correct either.")
     finder, images, faults = _Finder(file.parent), [], []
-    for origin, cells in rows:
-        row = {role: cells[index] for role, index in places.items() if index < len(cells)}
-        if not any(cells) or (all(roles.get(_heading(own)) == role for role, own in row.items()) and len(row) > 1):
-            continue  # empty, or the header again where two exports were joined
-        if any(cells[len(header) :]) and file.suffix.lower() not in WORKBOOKS:
-            faults.append(f"{origin}: more cells than headings; quote any value that holds the separator")
-        elif empty := [
-            role for role in filled if not row.get(role) or (role == "patient" and plain(row[role]) in UNKNOWN)
-        ]:
-            faults.append(f"{origin}: no {' or '.join(empty)}")
-        elif re.fullmatch(r"\d[.,]\d+E\+\d+", row.get("patient", "")):
-            faults.append(f"{origin}: a spreadsheet has rounded the id {row['patient']}; export that column as text")
-        elif is_cohort and _may_mean_held_out(row.get("split", "")):
-            faults.append(f"{origin}: the split {row['split']!r} is unclear; write train, validation or test")
+    for row in rows:
+        cell = {role: _cell(row, index) for role, index in places.items()}
+        if plain(cell.get("patient", "")) in NO_ID:
+            cell["patient"] = ""
+        if any(row.cells[len(header) :]) and file.suffix.lower() not in WORKBOOKS:
+            faults.append(f"{row.origin}: more cells than headings; quote any value that holds the separator")
+        elif empty := [role for role in filled if not cell[role]]:
+            faults.append(f"{row.origin}: no {' or '.join(empty)}")
+        elif re.fullmatch(r"\d[.,]\d+E\+\d+", cell.get("patient", "")):
+            faults.append(
+                f"{row.origin}: a spreadsheet has rounded the id {cell['patient']}; export that column as text"
+            )
         else:
-            side = side_named(row.get("split", ""))
-            images.append(Listed(finder.find(row["path"]), row.get("grade", ""), row.get("patient"), side, origin))
-        if len(images) + len(faults) > MAX_IMAGES:
-            raise InputError(f"{file} has more than {MAX_IMAGES:,} rows, the most that a study takes.")
+            images.append(
+                Listed(finder.find(cell["path"]), cell.get("grade", ""), cell.get("patient"), None, row.origin)
+            )
     if faults:
         raise InputError(f"Complete or remove these rows:{listing(faults)}")
-    return images
+    if sets is None or data.columns.split is None:
+        return images
+
+    split = places.get("split")
+    if split is None:
+        others = {heading: index for index, heading in enumerate(header) if index not in places.values()}
+        values = {heading: {_cell(row, index) for row in rows} for heading, index in others.items()}
+        if (heading := find_split_column(values, file)) is None:
+            return sets.by_listed_folders(images, file)
+        split = others[heading]
+    sides = sets.of_column({_cell(row, split) for row in rows}, f"The column {header[split]!r} of {file}")
+    return [replace(image, side=sides[_cell(row, split)]) for image, row in zip(images, rows, strict=True)]
 
 
-@lru_cache(maxsize=64)
-def _may_mean_held_out(split: str) -> bool:
-    """Such as `holdout`, `test 2` or `tset`, which must not be trained on without a word."""
-    word = unicodedata.normalize("NFKC", split).casefold()
-    is_like = re.search("test|valid|hold|held|extern", word) or get_close_matches(
-        word, list(map(str, SIDES)), cutoff=0.75
-    )
-    return bool(is_like) and not side_named(split) and "train" not in word
+def _image_rows(
+    file: Path, table: Rows, places: Mapping[str, int], roles: Mapping[str, str], data: Data
+) -> list[TableRow]:
+    """Without empty rows, the header where two exports were joined, and hidden rows if they are to be left out."""
+
+    def is_header(row: TableRow) -> bool:
+        return len(places) > 1 and all(roles.get(_heading(_cell(row, index))) == role for role, index in places.items())
+
+    rows = list(itertools.islice((row for row in table if any(row.cells) and not is_header(row)), MAX_IMAGES + 1))
+    if len(rows) > MAX_IMAGES:
+        raise InputError(f"{file} has more than {MAX_IMAGES:,} rows, the most that a study takes.")
+    if data.hidden_rows is None and (hidden := [row.origin for row in rows if row.is_hidden]):
+        raise InputError(
+            f"{len(hidden)} rows are hidden, perhaps by a filter. Show or delete them, or run the study with "
+            f"data.hidden_rows: exclude or include:{listing(hidden, 5)}"
+        )
+    return [row for row in rows if not row.is_hidden or data.hidden_rows == "include"]
+
+
+def _cell(row: TableRow, index: int) -> str:
+    return row.cells[index] if index < len(row.cells) else ""
 
 
 def _heading(text: str) -> str:
@@ -76,7 +100,7 @@ def _find_table(file: Path, roles: dict[str, str], needed: Sequence[str]) -> tup
     found, tops = [], []
     for rows in readings(file):
         with suppress(InputError):  # with the wrong separator, a quotation mark can seem left open
-            for origin, cells in itertools.islice(rows, HEADER_WITHIN):
+            for origin, cells, _ in itertools.islice(rows, HEADER_WITHIN):
                 header = list(map(_heading, cells))
                 tops.append(list(filter(None, cells)))
                 if set(needed) <= {roles.get(heading) for heading in header}:

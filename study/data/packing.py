@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from study.data.cohort import Row, for_each_image
+from study.data.cohort import Row
+from study.data.inspection import for_each_image
+from study.data.shapes import aspect_ratio
 from trainables.preprocessing import Preprocessing
 
 
-def verify(images: Sequence[tuple[Row, Preprocessing]]) -> None:
-    """Raise the InputError that packing would, and keep nothing."""
-    for_each_image(lambda image: image[0].pixels(image[1]).size, images, lambda image: str(image[0]))
+def what_shapes_the_pixels(rows: Sequence[Row], preprocessing: Preprocessing) -> dict[str, Any]:
+    """The preprocessing as a pack's key holds it. A choice that changes none of these images is left out."""
+    reads: dict[str, Any] = {"size": preprocessing.size, "channels": preprocessing.channels, "crop": preprocessing.crop}
+    if preprocessing.aspect != "squeeze" and any(aspect_ratio(row, preprocessing) != 1 for row in rows):
+        reads["aspect"] = preprocessing.aspect
+    if preprocessing.value_range != "stretch" and any(row.inspection.is_deep for row in rows):
+        reads["value_range"] = preprocessing.value_range
+    if any(row.inspection.page for row in rows):
+        reads["pages"] = [row.inspection.page for row in rows]
+    return reads
 
 
 def pack(rows: Sequence[Row], preprocessing: Preprocessing, file: Path) -> None:

@@ -1,20 +1,14 @@
 """An image as a folder or a manifest lists it, before its file is read."""
 
-import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+
+from search_spaces.data import SetName
 
 MAX_IMAGES = 2_000_000
-Side = Literal["validation", "test"] | None
-"""Where the data itself puts an image. None is training, or nowhere."""
-SIDES: dict[Side, str] = {"test": "test(ing)?", "validation": "val(id(ation)?)?|dev"}
-
-
-def side_named(name: str) -> Side:
-    ending = "([ _-]?(set|data|images))?"
-    return next((side for side, words in SIDES.items() if re.fullmatch(f"({words}){ending}", name, re.I)), None)
+Side = SetName | None
+"""The set in which the data itself puts an image, if any."""
 
 
 def plain(name: str) -> str:

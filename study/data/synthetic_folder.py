@@ -5,9 +5,10 @@ from pathlib import Path
 
 from search_spaces.data import Data
 from search_spaces.errors import InputError, listing
-from study.data.cohort import Cohort, Row, read_cohort
+from study.data.cohort import Cohort, Row, read_distinct
 from study.data.folds import Division
 from study.data.tables import read_text
+from study.data.twins import twins_among
 
 PATIENT_LIST = "patients.txt"
 
@@ -32,10 +33,19 @@ def read_synthetic(template: str, fold: int, data: Data, cohort: Cohort, divisio
             "Make them from its training patients alone (`study check --json` lists those), and put {fold} in the "
             f"path for a folder per fold:{listing(leaked, 5)}"
         )
-    made = read_cohort(Data(path=str(folder), one_image_per_patient=True, grades=data.grades))
+    made, _ = read_distinct(Data(path=str(folder), one_image_per_patient=True, grades=data.grades))
     if list(made.grades) != list(cohort.grades) or not all(made.grade_counts().values()):
         raise InputError(f"{setting}: {folder} needs images in a folder for each of the grades {list(cohort.grades)}.")
-    real = {row.digest for row in cohort.rows}
-    if copies := [row for row in made.rows if row.digest in real]:
+    real = {row.inspection.pixel_digest for row in cohort.rows}
+    copies = [row for row in made.rows if row.inspection.pixel_digest in real]
+    # A generator's edit of a training image may be nearly that image, but none may be nearly one that is scored.
+    scored = [row for part in (roles.validation, roles.test) for row in division.parts[part]]
+    if copies := copies or _twins_of(scored, made.rows):
         raise InputError(f"{setting}: these files are copies of real images. Remove them:{listing(copies, 5)}")
     return made.rows
+
+
+def _twins_of(real: Sequence[Row], made: Sequence[Row]) -> list[Row]:
+    thumbnails = [row.inspection.thumbnail for row in real if row.inspection.thumbnail]
+    found = twins_among(thumbnails, [row.inspection.thumbnail for row in made])
+    return [row for row, twins in zip(made, found, strict=True) if twins]

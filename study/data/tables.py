@@ -5,15 +5,25 @@ import io
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from search_spaces.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 1000
 WORKBOOKS = (".xlsx", ".xlsm")
-Rows = Iterator[tuple[str, list[str]]]
-"""Each row's place, for messages, and its cells."""
+ROW_ELEMENT = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}row"
+
+
+class TableRow(NamedTuple):
+    origin: str
+    """Its place, for messages."""
+    cells: list[str]
+    is_hidden: bool = False
+
+
+Rows = Iterator[TableRow]
 
 
 def read_text(file: Path) -> str:
@@ -40,7 +50,7 @@ def _separated(file: Path, text: str, separator: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            yield f"{file}, line {reader.line_num}", [cell.strip() for cell in cells]
+            yield TableRow(f"{file}, line {reader.line_num}", [cell.strip() for cell in cells])
     except csv.Error as error:
         raise InputError(f"{file}, line {reader.line_num}: {error}. Look for a quotation mark left open.") from None
 
@@ -59,8 +69,23 @@ def _sheets(file: Path) -> Iterator[Rows]:
 
 def _sheet(file: Path, sheet: Any) -> Rows:
     sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be dropped
+    hidden = _hidden_rows(sheet)
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield f"{file}, sheet {sheet.title!r}, row {number}", list(map(_shown, cells[:MAX_COLUMNS]))
+        origin = f"{file}, sheet {sheet.title!r}, row {number}"
+        yield TableRow(origin, list(map(_shown, cells[:MAX_COLUMNS])), number in hidden)
+
+
+def _hidden_rows(sheet: Any) -> set[int]:
+    """From the sheet's XML. openpyxl tells them only if it holds every cell in memory."""
+    hidden, number = set(), 0
+    with sheet._get_source() as xml:
+        for _, element in ElementTree.iterparse(xml):
+            if element.tag == ROW_ELEMENT:
+                number = int(element.get("r", number + 1))
+                if element.get("hidden") in ("1", "true"):
+                    hidden.add(number)
+                element.clear()
+    return hidden
 
 
 def _shown(cell: Any) -> str:

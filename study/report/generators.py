@@ -36,7 +36,9 @@ def section(best: Best, derived_pictures: bool) -> list[Block]:
     blocks += _table(
         "consistency-best", "The same for the best 80% of sequences", entries, [f"{m}/best80" for m in CONSISTENCY]
     )
-    blocks += _table("quality", "Against the test images. The real images' row is the floor.", beside_real, QUALITY)
+    networks = best.result.settings.evaluation.networks(best.test)
+    caption = f"Against the test images{networks}. The real images' row is the floor."
+    blocks += _table("quality", caption, beside_real, QUALITY)
     grades = best.result.record.grades
     by_grade = {
         metric: series

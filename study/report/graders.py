@@ -14,8 +14,6 @@ from study.report.cells import spread
 def section(best: Best) -> list[Block]:
     if best.result.settings.metric.family != "grading":
         return []
-    if not best.finalist.predictions:
-        return ["This study's records do not name its predictions. `study run` adds them, and trains nothing."]
     grades, predictions = best.result.record.grades, {name: own.predictions() for name, own in best.entries().items()}
     found = {name: evaluate(folds) for name, folds in predictions.items()}
     pooled = {

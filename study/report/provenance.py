@@ -16,15 +16,20 @@ from study.result import Result
 from study.stage import kind_of
 from study.store import Damaged
 
-ABOUT_FILES = ("path", "patient_pattern", "exclude", "columns", "assignment", "lists", "cache", "tracking")
+ABOUT_FILES = ("path", "patient_pattern", "exclude", "columns", "sets", "assignment", "lists", "cache", "tracking")
 
 
 def cohort(result: Result) -> list[Block]:
-    record, census = result.record, result.census
+    record, census = result.record, result.require_census()
     blocks: list[Block] = [f"{record.images:,} images of {record.patients:,} patients, in {len(record.grades)} grades."]
-    if census is None:
-        return blocks
     blocks += [f"Left out: {count:,} files that are {reason}." for reason, count in census.left_out.items()]
+    if census.twins:
+        blocks.append(
+            f"{census.twins:,} files show a picture that another patient has too. The patients whom they join were "
+            "kept on one side of every split."
+        )
+    if census.left_test:
+        blocks.append(f"{census.left_test:,} images left the test set, because training shows them or their patients.")
     rows, shared = [], Counter[str]()
     for index, fold in enumerate(census.folds):
         roles = {"training": fold.train, "validation": [fold.validation], "test": [fold.test]}

@@ -15,7 +15,7 @@ from analysis.cross_validation import Gain
 from analysis.document import Block, Picture
 from analysis.tables import Table
 from search_spaces.settings import Settings
-from search_spaces.space import without_folders
+from search_spaces.space import short_names, without_folders
 from study.evidence import predictions
 from study.optuna_view import OptunaView
 from study.racing import Race
@@ -39,15 +39,12 @@ def section(result: Result) -> list[Block]:
 
     ranked = sorted(result.configurations, key=rank)
     gains = _against_baseline(result, [own for own in ranked if own.state == "complete"])
+    swept = short_names(settings.search.space)
     board = [
         {"#": own.number, "role": own.arm or own.role, "state": own.state, "folds": len(own.scores)}
         | spread(own.summary(), settings.objectives)
         | interval(gains.get(own.number))
-        | {
-            name.partition(".")[2]: setting_text(own.params[name])
-            for name in settings.search.space
-            if name in own.params
-        }
+        | {heading: setting_text(own.params[name]) for name, heading in swept.items() if name in own.params}
         for own in ranked
     ]
     headings = dict.fromkeys(name for row in sorted(board, key=len, reverse=True) for name in row)
@@ -120,7 +117,7 @@ def _importances(settings: Settings, estimates: list[tuple[Configuration, list[f
     varied = {name: float(share) for name, share in shares.items() if len(tried[name]) > 1}
     if not (total := sum(varied.values())):
         return []
-    shares = {name: share / total for name, share in varied.items()}
+    shares = {name: share / total for name, share in sorted(varied.items(), key=lambda pair: (-pair[1], pair[0]))}
     caption = "How much each setting that varied sets the best 30% of configurations apart (Optuna's PED-ANOVA)."
     if len(estimates) < FEWEST_FOR_IMPORTANCE:
         caption += f" From only {len(estimates)} configurations, this is mostly chance."

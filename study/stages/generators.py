@@ -53,7 +53,8 @@ def diffusion(job: Job) -> None:
 
 def sequences(job: Job) -> None:
     reads = job.stage.reads
-    maker = SequenceMaker(job.folders("generator")[0], Sampling(**reads["settings"]), job.device)
+    settings = Sampling(**reads["settings"], **job.stage.hints["memory"])
+    maker = SequenceMaker(job.folders("generator")[0], settings, job.device)
     sources = training_sources(job.graded(), reads["seed"]) if maker.kind == "csgan" else None
     with job.result(precision=maker.sampler.device.precision) as out:
         shape = (reads["count"], len(reads["levels"]), *maker.image_shape)

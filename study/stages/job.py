@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 IMAGES = "images.npy"
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED")  # CUDA, the CPU, cuBLAS and cuDNN
+MEMORY_ADVICE = {
+    "diffusion": "set or lower diffusion.micro_batch and run the study again",
+    "sequences": "lower sampling.batch_size and run the study again",
+}
+SMALLER_BATCH = "give it more memory, or lower its batch size in a study of a new name"
 
 
 def digits(grades: str) -> np.ndarray:
@@ -68,7 +73,7 @@ class Job:
             if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
                 raise
             raise MemoryError(
-                f"out of memory in the {self.stage.kind} stage; lower its batch size, or set diffusion.micro_batch "
+                f"out of memory in the {self.stage.kind} stage; {MEMORY_ADVICE.get(self.stage.kind, SMALLER_BATCH)} "
                 f"({str(error).strip()[:200]})"
             ) from None
 

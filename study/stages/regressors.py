@@ -24,7 +24,7 @@ def regressor(job: Job) -> None:
     settings, grades = Regressor(**reads["settings"]), digits(reads["validation_grades"])
 
     def merit(severities: np.ndarray) -> float:
-        name = settings.checkpoint_metric
+        name = reads["settings"]["checkpoint_metric"]
         return METRICS[name].merit(grading_scores(grades, severities, real.grade_count)[name])
 
     ranked, labelled = None, None

@@ -52,11 +52,12 @@ def test_grey_images_on_any_device_give_the_features_of_their_rgb_copies(family,
     np.testing.assert_allclose(extract(family, tiny_weights / family, grey, device), expected, atol=1e-2)
 
 
-def test_missing_weights_are_not_filled_at_random(tiny_weights, tmp_path):
-    shutil.copytree(tiny_weights / "dinov2", tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize(("family", "network"), [("dinov2", "Dinov2Model"), ("vgg16", "VGG-16")])
+def test_missing_weights_are_not_filled_at_random(family, network, tiny_weights, tmp_path):
+    shutil.copytree(tiny_weights / family, tmp_path, dirs_exist_ok=True)
     shutil.copy(tiny_weights / "clip/model.safetensors", tmp_path)
-    with pytest.raises(InputError, match="not those of a Dinov2Model"):
-        extract("dinov2", tmp_path, pixels(28), CPU)
+    with pytest.raises(InputError, match=f"not those of a {network}"):
+        extract(family, tmp_path, pixels(28), CPU)
 
 
 def test_the_real_dinov2_tells_radiographs_from_endoscopy(cached, real_data):

@@ -67,7 +67,7 @@ def test_files_as_people_type_them(load, encoding):
     text = (
         "extends: smoke\r\nname: 2024\r\ncsgan:\r\nregressor:\r\n  learning_rate: 1e-5\r\naugmentation.epsilon: 1/3\r\n"
     )
-    settings = load(text, r"data.patient_pattern=^(\d+)[LR]", encoding=encoding)
+    settings = load(text, "data.path=images", r"data.patient_pattern=^(\d+)[LR]", encoding=encoding)
     assert (settings.name, settings.regressor.learning_rate, settings.augmentation.epsilon) == ("2024", 1e-5, 1 / 3)
     assert (settings.csgan.steps, settings.data.patient_pattern) == (4, r"^(\d+)[LR]")
 
@@ -118,6 +118,36 @@ def test_merge_keys_that_multiply_are_refused_before_they_are_expanded(load):
 def test_ordinary_anchors_and_merge_keys_are_read(load):
     settings = load("extends: smoke\ncsgan: &short {steps: 7, batch_size: &n 4}\nregressor: {<<: *short, steps: *n}")
     assert (settings.csgan.steps, settings.regressor.steps, settings.regressor.batch_size) == (7, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("augmentation: {source: none, use: labelled}", "augmentation.use"),
+        ("augmentation: {source: none}\ndiffusion: {synthetic_folder: made}", "diffusion.synthetic_folder"),
+        ("diffusion: {synthetic_ratio: 0, synthetic_folder: made}", "diffusion.synthetic_folder"),
+        ("augmentation: {source: csgan}\nsampling: {guidance_scale: 3}", "sampling.guidance_scale"),
+        ("augmentation: {use: labelled, epsilon: 0.25}", "augmentation.epsilon"),
+        ("objective: spearman\nregressor: {listnet_weight: 3}", "regressor.listnet_weight"),
+        ("diffusion: {pretrained: some/model, prediction: epsilon}", "diffusion.prediction"),
+        ("diffusion: {vae: some/vae, patch: 2}", "diffusion.patch"),
+        ("augmentation: {source: real}\nevaluation: {metrics: [umap]}", "evaluation.metrics"),
+        ("data: {exclude: list.txt}", "data.exclude"),
+        ("data: {path: ., phantom_patients: 9}", "data.phantom_patients"),
+        ("data: {path: ., columns: {grade: Mayo}}", "data.columns.grade"),
+        ("splits: {lists: ., seed: 3}", "splits.seed"),
+        ("arms: {a: {set: {augmentation.source: none, augmentation.use: labelled}}}", "arms: a: augmentation.use"),
+    ],
+)
+def test_a_setting_that_nothing_would_act_on_is_refused(load, text, name):
+    with pytest.raises(InputError, match=f"^{name} would have no effect"):
+        load(f"extends: smoke\nsearch: {{space: {{}}}}\n{text}")
+
+
+def test_a_setting_may_serve_an_arm_or_be_turned_off_by_a_later_layer(load):
+    guided = "extends: smoke\nsearch: {space: {}}\nsampling: {guidance_scale: 3}\n"
+    assert load(guided, "augmentation.source=none").sampling.guidance_scale == 3
+    assert load(guided + "augmentation: {source: csgan}\narms: {a: {set: {augmentation.source: diffusion}}}").arms
 
 
 def test_a_preset_without_data_asks_for_some():

@@ -12,6 +12,7 @@ from search_spaces.space import SWEEPABLE
 from search_spaces.study_file import load_settings
 from study.conclusion import final_stages
 from study.plan import checked_graph
+from study.records import StudyRecord
 from study.stage import walk
 from tests.cohorts import from_folder, write_cohort
 
@@ -19,7 +20,8 @@ MODELS = {"csgan", "diffusion", "sequences", "regressor"}
 
 
 def graph_of(overrides=(), assignment=None):
-    return checked_graph(load_settings("smoke", {"search.space": {}} | dict(overrides)), assignment, download=False)
+    record = assignment and StudyRecord.model_construct(assignment=assignment, preprocessing={})
+    return checked_graph(load_settings("smoke", {"search.space": {}} | dict(overrides)), record, download=False)
 
 
 def stages_of(graph, params=(), fold=0):
@@ -63,6 +65,8 @@ def test_models_learn_from_their_folds_training_patients_and_the_search_never_re
         ("diffusion.synthetic_ratio", 0.1, {"regressor", "sequences", "diffusion"}),
         ("csgan.order_weight", 0, MODELS),
         ("diffusion.gradient_checkpointing", True, set()),
+        ("diffusion.micro_batch", 2, set()),
+        ("sampling.batch_size", 5, set()),
     ],
 )
 def test_a_setting_changes_only_the_stages_below_it(graph, name, value, kinds):
@@ -71,6 +75,7 @@ def test_a_setting_changes_only_the_stages_below_it(graph, name, value, kinds):
 
 def test_every_numeric_setting_reaches_a_key(graph):
     numbers = {name: v for name in SWEEPABLE if type(v := graph.settings.value(name)) in (int, float)}
+    del numbers["sampling.batch_size"]
     for name, value in numbers.items():
         other = (
             0.25

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 import study
+from search_spaces.study_file import load_settings
+from study.plan import needed_weights
 from study.printing import print_best
 from tests.cohorts import write_cohort
 
@@ -47,6 +49,10 @@ def run(limuc, tiny_weights, warm_ray, tmp_path_factory):
     return lambda preset, **more: study.run(preset, workspace, small | more, quiet=True)
 
 
+def study_weights(preset):
+    return list(map(str, needed_weights(load_settings(preset, without_data=True))))
+
+
 def assert_has(entry, metrics, folds):
     for metric in metrics:
         assert len(entry.test[metric]["folds"]) == folds
@@ -63,6 +69,8 @@ def test_check_accepts_the_preset_at_full_size(preset, limuc, tmp_path):
         "joint": {"csgan": 5},
     }
     assert expected[preset].items() <= found["planned"].items()
+    assert preset == "continuous-augmentation" or "facebook/dinov2-large (dinov2)" in study_weights(preset)
+    assert found["preprocessing"]["aspect"] == ("pad" if preset == "joint" else "squeeze")
 
 
 def test_ordinal_diffusion_yields_both_tables_of_its_paper(run, capsys, tmp_path):
@@ -84,7 +92,8 @@ def test_ordinal_diffusion_yields_both_tables_of_its_paper(run, capsys, tmp_path
         1,
     )  # the one regressor is the judge
     print_best(best)
-    assert "best 80% of sequences" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "best 80% of sequences" in printed and "fd_dinov2 on dinov2" in printed
     drawn = {file.stem for file in result.report(tmp_path).parent.glob("figures/*.png")}
     assert drawn >= {"levels", "quality", *(f"{kind}-{index}" for kind in ("sequences", "umap") for index in range(4))}
 

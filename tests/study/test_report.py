@@ -92,6 +92,15 @@ def test_only_settings_that_varied_have_an_importance(smoke, tmp_path):
     assert "diffusion.min_snr_gamma" not in shares and shares.sum() == pytest.approx(1)
 
 
+def test_two_swept_settings_of_one_name_both_stand_in_the_leaderboard(smoke, tmp_path):
+    space = {"regressor.learning_rate": [0.02], "diffusion.learning_rate": [0.003], "sampling.steps": [2]}
+    result = study.run("smoke", smoke.workspace.root, {"name": "namesakes", "search.space": space}, quiet=True)
+    board = table(result.report(tmp_path).parent, "leaderboard").query("role == 'search'")
+    assert board[["regressor.learning_rate", "diffusion.learning_rate", "steps"]].to_numpy().tolist() == [
+        [0.02, 0.003, 2]
+    ]
+
+
 def test_a_report_replaces_an_earlier_one_but_no_other_file(own, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(study.InputError, match="would be overwritten"):

@@ -9,6 +9,7 @@ from sklearn.metrics import cohen_kappa_score
 
 import study
 from study.files import read_json
+from study.lineage import Lineage
 from study.stages.job import digits
 from tests.cohorts import from_folder, write_cohort
 from tests.study.test_tracking import runs_of
@@ -39,7 +40,13 @@ def test_the_winner_is_best_on_validation_and_only_it_and_the_baseline_meet_the_
     assert best.validation["qwk"]["mean"] == table["qwk"].max()
     assert best.params == table.loc[table["qwk"].idxmax(), list(best.params)].to_dict()
     assert (computed(smoke, "predictions"), best.looks) == ([5 + 5], 1)
-    assert not any("test" in name for own in smoke.configurations for name in own.scores[0])
+    store, test_pack = smoke.workspace.store, smoke.census.parts["test"].pack
+    for configuration in smoke.configurations:
+        assert test_pack not in Lineage(store).behind(place for places in configuration.targets for place in places)
+        assert list(configuration.scores.values()) == [
+            store.scores(configuration.targets[f]) for f in configuration.scores
+        ]
+    assert test_pack in Lineage(store).behind(best.finalist.predictions)
 
 
 def test_test_scores_follow_from_the_exported_models_and_the_test_images(smoke):
@@ -199,6 +206,21 @@ def test_several_objectives_give_a_pareto_set_that_holds_the_winner(smoke, tmp_p
         own.number for own in result.pareto()
     }
     assert "The Pareto set" in result.report(tmp_path).read_text()
+
+
+def test_an_objective_that_the_baseline_cannot_have_does_not_fail_it(smoke):
+    best = run(smoke.workspace.root, {"name": "ordered", "objective": ["qwk", "spearman"], "search.space": {}}).best()
+    assert "spearman" in best.validation and best.baseline.test["qwk"] == smoke.best().baseline.test["qwk"]
+
+
+def test_an_arm_that_was_tested_and_then_replaced_is_a_look(tmp_path):
+    overrides = TWO_FOLDS | {"augmentation.source": "none"}
+    arms = [{"short": {"set": {"regressor.steps": steps}}} for steps in (2, 2, 3)]
+    answers = [run(tmp_path, overrides | {"arms": arm}).best() for arm in arms]
+    assert [(best.looks, best.gains["qwk"]["confidence"]) for best in answers] == [
+        *[(1, 0.975)] * 2,
+        (2, pytest.approx(1 - 0.05 / 3)),
+    ]
 
 
 def test_a_second_driver_is_refused_while_the_first_lives(smoke):

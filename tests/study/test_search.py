@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.simulated import MemoryStore
 from search_spaces.errors import InputError
-from search_spaces.study_file import load_settings
+from search_spaces.study_file import load_settings, load_study
 from study.continuation import resume
 from study.plan import checked_graph, make_plan
 from study.progress import seconds_left
@@ -36,6 +36,11 @@ def test_no_point_runs_twice_and_an_exhausted_space_ends_the_study(sampler):
     space = {"diffusion.min_snr_gamma": [1, 1.0, None], "sampling.guidance_scale": {"low": 1, "high": 3, "step": 0.5}}
     points = params_of(searched({"search.space": space, "search.sampler": sampler, "search.trials": 50}))
     assert len({tuple(point.values()) for point in points}) == len(points) == 10
+
+
+def test_a_grid_runs_whole_unless_the_user_gives_it_a_budget():
+    grid = {"search.sampler": "grid", "search.space": {"regressor.listnet_weight": list(range(1, 46))}}
+    assert [len(params_of(searched(grid | budget))) for budget in ({}, {"search.trials": 7})] == [45, 7]
 
 
 def test_points_that_compute_the_same_are_one():
@@ -91,9 +96,10 @@ def test_an_arm_that_ranks_tunes_its_own_listnet_weight():
 
 
 def test_a_study_that_was_stopped_before_its_first_score_may_change_its_settings(tmp_path):
-    workspace, settings = Workspace(tmp_path), load_settings("smoke")
+    workspace = Workspace(tmp_path)
+    settings, defaults = load_study("smoke")
     folder, graph = workspace.study("smoke"), make_plan(settings, workspace, download=False).graph
-    resume(folder, settings, graph, None, [])
+    resume(folder, settings, defaults, graph, None, [])
     folder.revision(0).save(Search(settings, graph, [], MemoryStore()).propose())
     plan = make_plan(load_settings("smoke", {"splits.folds": 3}), workspace, download=False)
     assert (plan.record.revision, plan.configurations, len(plan.graph.division.folds)) == (1, [], 3)

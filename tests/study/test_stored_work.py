@@ -1,37 +1,25 @@
-"""Workspaces that are moved, damaged, collected, or were written by an earlier release."""
+"""Workspaces that are moved, damaged or collected."""
 
 import io
 import json
 import shutil
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 import requests
 from PIL import Image
 
 import study
-from study.data.phantom import frames
-from study.files import read_json
 from study.mlflow_database import local_uri
 from tests.cohorts import from_folder, write_cohort
 from tests.processes import BIN, free_port, running
 from tests.study.test_tracking import runs_of
+from tests.tracked import assert_recorded
 
-RELEASED = {"splits.folds": 2, "search.trials": 2, "data.phantom_patients": 30}
 LOAD = """import mlflow, sys
 mlflow.set_tracking_uri(sys.argv[1])
 print(mlflow.pyfunc.load_model(sys.argv[2]).metadata.signature)"""
-
-
-@pytest.fixture
-def released(tmp_path):
-    """`study run smoke` with RELEASED, by release 0.1.0, and in `best.json` what that printed."""
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "workspace"
 
 
 @pytest.fixture
@@ -49,31 +37,6 @@ def loads(result, uri):
         [sys.executable, "-c", LOAD, local_uri(result.workspace), uri], capture_output=True, text=True
     )
     return "severity" in done.stdout or pytest.fail(done.stderr)
-
-
-def test_a_workspace_of_release_0_1_opens_whole_and_goes_on_without_training(released, warm_ray, tmp_path):
-    printed, result = read_json(tmp_path / "best.json"), study.load("smoke", released)
-    best = result.best()
-    assert (best.params, best.test, best.baseline.test) == (
-        printed["params"],
-        printed["test"],
-        printed["baseline"]["test"],
-    )
-    assert result.status()["concluded"] and best.picture.exists()
-    assert best.generator(1).sequences(1, 1).images.shape == (1, 4, 16, 16, 3)
-    frames(1, seed=5)[0].render(32).save(tmp_path / "image.png")
-    assert len(study.predict("smoke", tmp_path / "image.png", released).table) == 1
-    assert "study run</code> adds them" in result.report(tmp_path / "report").read_text()
-    with pytest.raises(study.InputError, match="Run it once more"):
-        study.gc(released)
-
-    before = {level: [run.info.run_id for run in own] for level, own in runs_of(result).items()}
-    again = study.run("smoke", released, RELEASED, quiet=True)
-    assert again.folder.ledgers()[-1].kinds == {} and again.record.revision == 0
-    assert again.best().test == printed["test"] and again.best().gains["qwk"]["low"] is not None
-    assert all({run.info.run_id for run in runs_of(again)[level]} == set(own) for level, own in before.items() if own)
-    assert loads(again, "models:/smoke-regressor@best")
-    assert study.gc(released)["unneeded"] == {}
 
 
 def test_a_moved_workspace_serves_its_answer_its_report_its_pages_and_its_models(smoke, copy, tmp_path):
@@ -159,14 +122,23 @@ def test_moved_data_invalidates_nothing_and_a_changed_test_image_only_what_read_
     assert changed.best().test["mae"] != first.best().test["mae"]
 
 
-def test_a_configuration_whose_record_is_lost_gives_way_to_another_in_mlflow_too(warm_ray, tmp_path, capsys):
+def test_a_configuration_whose_record_is_cut_off_or_lost_is_restored_and_that_is_said(warm_ray, tmp_path, capsys):
     overrides = {"splits.folds": 1, "evaluation.metrics": [], "augmentation.source": "real", "search.trials": 1}
     overrides |= {"search.sampler": "grid"}
     study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [1, 2]}})
-    (tmp_path / "studies/smoke/revision-0/configurations/000001.json").write_text("")
-    result = study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [2, 1]}})
-    assert "MLflow" not in capsys.readouterr().err
-    assert [run.data.params.get("regressor.listnet_weight") for run in runs_of(result)["configuration"]] == [
+    revision = tmp_path / "studies/smoke/revision-0"
+
+    def weights_after_losing(*files):
+        for file in files:
+            (revision / file).write_text("")
+        result = study.run("smoke", tmp_path, overrides | {"search.space": {"regressor.listnet_weight": [2, 1]}})
+        assert_recorded(result, local_uri(result.workspace))
+        return [run.data.params.get("regressor.listnet_weight") for run in runs_of(result)["configuration"]]
+
+    assert weights_after_losing("configurations/000001.json", "conclusion.json") == ["1.0", None]
+    assert "record of configuration #1 was damaged. It is restored" in capsys.readouterr().err
+    assert weights_after_losing("configurations/000001.json", "proposals/000001.json", "conclusion.json") == [
         "2.0",
         None,
     ]
+    assert "record of configuration #1 was damaged, and is lost" in capsys.readouterr().err

@@ -1,9 +1,10 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler, UNet2DConditionModel
+from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, UNet2DConditionModel
 from diffusers.training_utils import compute_snr
 from safetensors.torch import load_file, save_file
 from transformers import CLIPTextModel
@@ -94,6 +95,19 @@ def test_a_checkpoint_keeps_its_own_schedule_and_latents_are_not_clipped(tiny_we
     assert (solver.config.prediction_type, solver.config.clip_sample, len(solver.timesteps)) == ("epsilon", False, 50)
     assert solver.betas[[0, -1]].tolist() == pytest.approx([0.00085, 0.012])
     assert str(tiny_weights) not in (tmp_path / "model.json").read_text()
+
+
+@pytest.mark.parametrize(("spacing", "ends"), [(None, [999, 67]), ("leading", [931, 63])])
+def test_dpm_spaces_its_steps_as_diffusers_does_for_the_checkpoints_file(spacing, ends, tiny_weights, tmp_path):
+    shutil.copytree(tiny_weights / "sd", tmp_path / "sd")
+    file = tmp_path / "sd/scheduler/scheduler_config.json"
+    config = json.loads(file.read_text()) | {"timestep_spacing": spacing}
+    file.write_text(json.dumps({name: value for name, value in config.items() if value is not None}))
+    stock = DPMSolverMultistepScheduler.from_pretrained(file.parent)
+    stock.set_timesteps(15)
+    tiny.diffusion(checkpoint=tmp_path / "sd").save(tmp_path)
+    ours = DiffusionSampler(tmp_path, Sampling(), tiny.CPU)._solver().timesteps
+    assert ours.tolist() == stock.timesteps.tolist() and ours[[0, -1]].tolist() == ends
 
 
 def test_a_checkpoint_that_lacks_a_weight_is_refused(tiny_weights, tmp_path):

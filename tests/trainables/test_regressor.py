@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from scipy.special import log_softmax, softmax
 
+from search_spaces.errors import InputError
 from search_spaces.models import Regressor
 from tests.trainables import tiny
 from trainables.classic_augmentation import augment
@@ -81,6 +83,24 @@ def test_the_real_resnet18_weights_are_the_ones_in_use(cached):
     torch.testing.assert_close(backbone.layer2[1].conv2.weight, published["layer2.1.conv2.weight"])
     torch.testing.assert_close(backbone.conv1.weight, published["conv1.weight"].sum(1, keepdim=True))
     assert backbone(torch.zeros(2, 1, 64, 64)).shape == (2, 1)
+
+
+@pytest.mark.parametrize(("backbone", "lost"), [("test_resnet", "bn1.weight"), ("test_vit", "blocks.0.mlp.fc1.weight")])
+def test_a_backbone_is_pretrained_whole_or_refused(backbone, lost, tmp_path):
+    weights = timm.create_model(backbone).state_dict()
+    save_file(weights, tmp_path / "model.safetensors")
+    loaded = Grader(Regressor(backbone=backbone), 32, 1, 3, tmp_path).backbone.state_dict()
+    torch.testing.assert_close(loaded[lost], weights.pop(lost))
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=f"lacks 1 weights of timm's {backbone}, such as {lost}"):
+        Grader(Regressor(backbone=backbone), 32, 1, 3, tmp_path)
+
+
+def test_another_librarys_weights_of_the_same_network_are_refused(cached):
+    with pytest.raises(InputError, match="lacks"):
+        Grader(
+            Regressor(backbone="vit_small_patch14_dinov2.lvd142m"), 28, 3, 3, cached("dinov2", "facebook/dinov2-small")
+        )
 
 
 def test_augmentation_mirrors_exactly_and_otherwise_leaves_zero_changes_alone():

@@ -31,6 +31,9 @@ class DiffusionSampler:
         description = read_description(folder)
         self.settings, self.device = settings, device.for_width(description["unet"]["block_out_channels"][0])
         self.schedule, self.sample_shape = description["scheduler"], description["sample_shape"]
+        # DDPM filled in its own spacing, "leading", where the checkpoint had none. Each solver is to fill in its own.
+        if self.schedule["timestep_spacing"] == "leading" and not description.get("states_its_spacing"):
+            del self.schedule["timestep_spacing"]
         with torch.device("meta"):  # skips initialising weights that are about to be replaced
             unet = UNet2DConditionModel.from_config(description["unet"])
         self.denoiser = Denoiser(unet, description["embedder"], description["grade_count"], folder)

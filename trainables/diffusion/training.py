@@ -133,6 +133,7 @@ class DiffusionTrainer:
             "kind": "diffusion",
             "unet": _public(self.denoiser.unet.config),
             "scheduler": _public(self.scheduler.config),
+            "states_its_spacing": "timestep_spacing" not in self.scheduler.config.get("_use_default_values", ()),
             "embedder": self.settings.embedder,
             "patch": self.settings.patch,
             "sample_shape": self.sample_shape,

@@ -1,5 +1,6 @@
 """A timm backbone with one output, the continuous severity."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,36 @@ def default_weights(backbone: str) -> str | None:
     if not timm.is_model(backbone):
         raise InputError(f"regressor.backbone: timm has no {backbone!r}. {did_you_mean(backbone, timm.list_models())}")
     return getattr(timm.models.get_pretrained_cfg(backbone), "hf_hub_id", None)
+
+
+def _pretrained_backbone(name: str, folder: Path, options: dict[str, Any]) -> Any:
+    """Raises InputError unless the file gives every weight but the new head's.
+
+    When it replaces a head, timm loads whatever fits and leaves the rest at random. So a hook on each module that it
+    builds hears which weights the file lacked.
+    """
+    missing: dict[nn.Module, list[str]] = {}
+
+    def watch(parent: nn.Module, *_: Any) -> None:
+        if parent not in missing:
+            missing[parent] = []
+            hooks.enter_context(parent.register_load_state_dict_post_hook(keep_missing))
+
+    def keep_missing(module: nn.Module, result: Any) -> None:
+        missing[module] = list(result.missing_keys)
+
+    overlay = {"file": str(folder / "model.safetensors"), "custom_load": False}
+    with ExitStack() as hooks:
+        hooks.enter_context(nn.modules.module.register_module_module_registration_hook(watch))
+        backbone: Any = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+    heads = backbone.pretrained_cfg.get("classifier") or ()
+    new = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    if lacking := [key for key in missing[backbone] if not key.startswith(new)]:
+        raise InputError(
+            f"regressor.weights: {folder} lacks {len(lacking)} weights of timm's {name}, such as {lacking[0]}. Give "
+            "weights that were saved for that model by timm, or auto."
+        )
+    return backbone
 
 
 def _subsample_before_shortcuts(backbone: nn.Module) -> None:
@@ -56,9 +87,9 @@ class Grader(nn.Module):
         if width := settings.width:
             options |= {"channels": [width << i for i in range(4)], "stem_type": "deep", "stem_width": width // 2}
         if pretrained:
-            overlay = {"file": str(pretrained / "model.safetensors"), "custom_load": False}
-            options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
-        self.backbone = timm.create_model(settings.backbone, **options)
+            self.backbone = _pretrained_backbone(settings.backbone, pretrained, options)
+        else:
+            self.backbone = timm.create_model(settings.backbone, **options)
         if width:
             _subsample_before_shortcuts(self.backbone)
         if settings.stages < 4:

@@ -15,15 +15,20 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import study
-from search_spaces.data import Columns, Data, Splits
+from search_spaces.data import Data, Splits
 from search_spaces.errors import InputError
 from study.data.cohort import Cohort, Row, read_cohort
 from study.data.folds import divide
 from study.data.manifest import list_manifest
+from study.data.sets import Sets
 from tests.cohorts import from_folder, write_cohort
 from tests.processes import sets
 from tests.study.data.test_cohort import PATTERN, content
 from trainables.preprocessing import Preprocessing
+
+
+def listed(file):
+    return list_manifest(file, Data(path=str(file)), Sets({}))
 
 
 def workbook(file, **sheets):
@@ -65,15 +70,11 @@ def test_a_workspace_among_the_images_is_not_read_as_data(where, warm_ray, tmp_p
 def test_a_split_that_may_mean_held_out_is_never_taken_for_training(tmp_path):
     def side(split):
         (tmp_path / "list.csv").write_text(f"path,patient,grade,split\na.png,1,0,{split}\n", encoding="utf-8")
-        return list_manifest(tmp_path / "list.csv", Columns())[0].side
+        return listed(tmp_path / "list.csv")[0].side
 
-    assert list(map(side, ["Test set", "VAL", "train_and_validation", "fold 2", ""])) == [
-        "test",
-        "validation",
-        *[None] * 3,
-    ]
-    for split in ("test.", "tset", "Test 2", "hold-out", "external", "valdation", "\uff54\uff45\uff53\uff54"):
-        with pytest.raises(InputError, match=r"list\.csv, line 2: the split .* is unclear"):
+    assert list(map(side, ["Test set", "VAL", "train_and_validation", ""])) == ["test", "validation", "train", None]
+    for split in ("test.", "tset", "Test 2", "hold-out", "external", "valdation", "fold 2", "\uff54\uff45\uff53\uff54"):
+        with pytest.raises(InputError, match=r"'split' of .*list\.csv has values that are not train"):
             side(split)
 
 
@@ -83,7 +84,7 @@ def test_a_workbooks_ids_are_read_as_they_are_shown(tmp_path):
     )
     book["s"]["B2"].number_format = "000"
     book.save(tmp_path / "list.xlsx")
-    assert [own.patient for own in list_manifest(tmp_path / "list.xlsx", Columns())] == ["007", "012", "123456789012"]
+    assert [own.patient for own in listed(tmp_path / "list.xlsx")] == ["007", "012", "123456789012"]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_however_a_table_is_saved_its_cells_come_back(
     table = [[row[index] for index in order] for row in [list(map(case, ("path", "patient", "grade"))), *rows]]
     csv.writer(text, delimiter=separator, lineterminator=ending, quoting=quoting).writerows([*title, *table, [""] * 3])
     file.write_bytes(text.getvalue().encode(encoding))
-    assert [(own.file.name, own.patient, own.label) for own in list_manifest(file, Columns())] == rows
+    assert [(own.file.name, own.patient, own.label) for own in listed(file)] == rows
 
 
 def test_an_exclusion_list_names_files_folders_and_patients_and_takes_their_copies_too(written, clean, tmp_path):

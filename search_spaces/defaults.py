@@ -1,0 +1,58 @@
+"""What keeps stored work valid when settings are added and defaults change.
+
+Two rules do it. A study records the defaults that it began with, and keeps them. A model's setting that was added
+after release 0.2.0 has the default that leaves the model as it was, for good, and at that default enters no key; to
+recommend another value, put it in a preset.
+"""
+
+import json
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from search_spaces.section import Section
+from search_spaces.space import MODEL_SECTIONS, Params
+
+DATA_AS_0_2_0_READ_IT = {"aspect": "squeeze", "value_range": "stretch", "shape_may_predict": True}
+
+
+class Defaults(BaseModel):
+    """Settings by dotted name that a study takes wherever its own files and overrides are silent."""
+
+    settings: Params
+    """The default of every setting."""
+    presets: dict[str, Params]
+    """What each preset changes. The name of no preset is the empty one."""
+    trials_limit_a_grid: bool = False
+    """Whether a grid stops at the inherited `search.trials`, and not only at one that the user gave."""
+
+
+@cache
+def defaults_of_0_2_0() -> Defaults:
+    """Those of every study that does not record its own."""
+    released = json.loads(Path(__file__).with_name("defaults-0.2.0.json").read_bytes())
+    settings = released["settings"] | {f"data.{name}": value for name, value in DATA_AS_0_2_0_READ_IT.items()}
+    return Defaults(settings=settings, presets=released["presets"] | {"": {}}, trials_limit_a_grid=True)
+
+
+def keyed_settings(section: Section, unread: Collection[str] = ()) -> dict[str, Any]:
+    """A model's settings as a stage's key holds them. Its class fills in those that are left out."""
+    fields = type(section).model_fields
+    at_first_default = {
+        name for name in later_settings(type(section)) if getattr(section, name) == fields[name].default
+    }
+    return section.model_dump(exclude={*unread, *section.memory_only, *at_first_default})
+
+
+def memory_settings(section: Section) -> dict[str, Any]:
+    return section.model_dump(include=section.memory_only)
+
+
+@cache
+def later_settings(kind: type[Section]) -> list[str]:
+    """The settings of a model's section that release 0.2.0 did not have."""
+    (section,) = (name for name, known in MODEL_SECTIONS.items() if issubclass(kind, known))
+    return [name for name in kind.model_fields if f"{section}.{name}" not in defaults_of_0_2_0().settings]

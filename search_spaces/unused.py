@@ -1,0 +1,156 @@
+"""Refusing a setting that the user gave, and that nothing in the study would act on.
+
+The sizes, rates and weights of a model that the study does not train are not refused: they say how it would be
+trained, so that one file serves every source.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from search_spaces.data import PHANTOM, Columns
+from search_spaces.errors import InputError
+from search_spaces.models import NEW_UNET_ONLY
+from search_spaces.resources import GENERATORS
+from search_spaces.settings import Arm, Settings
+from search_spaces.space import Space, grid
+
+SOURCE, USE, RATIO = "augmentation.source", "augmentation.use", "diffusion.synthetic_ratio"
+PRETRAINED, VAE, PATH = "diffusion.pretrained", "diffusion.vae", "data.path"
+
+
+@dataclass(frozen=True)
+class Need:
+    """What some settings need in order to act."""
+
+    settings: tuple[str, ...]
+    description: str
+    deciders: tuple[str, ...]
+    """The settings that decide whether it is met."""
+    is_met: Callable[[Settings], bool]
+
+
+def _has_generator(settings: Settings) -> bool:
+    return settings.augmentation.source in GENERATORS
+
+
+def _has_diffusion(settings: Settings) -> bool:
+    return settings.augmentation.source == "diffusion"
+
+
+def _ranks(settings: Settings) -> bool:
+    augmentation = settings.augmentation
+    return augmentation.source != "none" and augmentation.use == "ranking" and "grading" in settings.families
+
+
+_ABOUT_FILES = ("exclude", "sets", "frames", "patient_pattern", "one_image_per_patient", "dicom_ids", "grades")
+NEEDS = (
+    Need((USE,), "augmentation.source: csgan or diffusion", (SOURCE,), _has_generator),
+    Need(
+        ("diffusion.embedder", "diffusion.min_snr_gamma", RATIO, "sampling.guidance_scale"),
+        "augmentation.source: diffusion",
+        (SOURCE,),
+        _has_diffusion,
+    ),
+    Need(
+        ("diffusion.synthetic_folder",),
+        "augmentation.source: diffusion, and a diffusion.synthetic_ratio above 0",
+        (SOURCE, RATIO),
+        lambda settings: _has_diffusion(settings) and settings.diffusion.synthetic_ratio > 0,
+    ),
+    Need(
+        tuple(f"diffusion.{name}" for name in sorted(NEW_UNET_ONLY)),
+        "a new U-Net, which is diffusion.pretrained: null",
+        (PRETRAINED,),
+        lambda settings: not (_has_diffusion(settings) and settings.diffusion.pretrained),
+    ),
+    Need(
+        ("diffusion.patch",),
+        "diffusion on pixels, which is diffusion.vae: null",
+        (VAE,),
+        lambda settings: not (_has_diffusion(settings) and settings.diffusion.vae),
+    ),
+    Need(
+        ("regressor.listnet_weight",),
+        "sequences to rank: a source, augmentation.use: ranking, and an objective about grading",
+        (SOURCE, USE, "objective"),
+        _ranks,
+    ),
+    Need(
+        ("augmentation.epsilon",),
+        "generated sequences to rank: a generator, augmentation.use: ranking, and an objective about grading",
+        (SOURCE, USE, "objective"),
+        lambda settings: _ranks(settings) and _has_generator(settings),
+    ),
+    Need(
+        ("evaluation.metrics",),
+        "a generator, for memorisation and umap",
+        (SOURCE,),
+        lambda settings: _has_generator(settings) or not {"memorisation", "umap"} & set(settings.evaluation.metrics),
+    ),
+    Need(
+        tuple(f"data.{name}" for name in (*_ABOUT_FILES, "largest_twin_group", "value_range")),
+        "your own images in data.path",
+        (PATH,),
+        lambda settings: settings.data.path != PHANTOM,
+    ),
+    Need(("data.phantom_patients",), "data.path: phantom", (PATH,), lambda settings: settings.data.path == PHANTOM),
+    Need(
+        (*(f"data.columns.{name}" for name in Columns.model_fields), "data.hidden_rows"),
+        "a manifest in data.path",
+        (PATH,),
+        lambda settings: settings.data.path != PHANTOM and not Path(settings.data.path).is_dir(),
+    ),
+    Need(
+        ("data.masks",),
+        "a folder in data.path",
+        (PATH,),
+        lambda settings: settings.data.path != PHANTOM and not Path(settings.data.path).is_file(),
+    ),
+    Need(("splits.seed",), "folds that are drawn, not splits.lists", ("splits.lists",), lambda s: not s.splits.lists),
+    Need(
+        ("search.trials_per_generator",),
+        "search.sampler: tpe or random",
+        ("search.sampler",),
+        lambda settings: settings.search.sampler != "grid",
+    ),
+)
+
+
+def refuse_unused(settings: Settings, asked: Mapping[str, int], layers: Mapping[str, int]) -> None:
+    """Raises InputError for a setting that no configuration of the study would act on.
+
+    `asked` are the settings that ask for something, and `layers` all that the user gave, each with the number of the
+    file or overrides that gave it. A later layer may turn off what an earlier one set up.
+    """
+    arms = {name: list(_variants(settings, arm.set, settings.arm_space(name))) for name, arm in _valid_arms(settings)}
+    everything = [*_variants(settings, {}, settings.search.space), *(one for arm in arms.values() for one in arm)]
+    for need in NEEDS:
+        decided_in = max(layers.get(name, -1) for name in need.deciders)
+        for name in need.settings:
+            if name in asked and asked[name] >= decided_in:
+                _require(need, name, everything)
+            for arm, variants in arms.items():
+                if settings.arms[arm].set.get(name) and variants and variants[0].value(name) != settings.value(name):
+                    _require(need, f"arms: {arm}: {name}", variants)
+
+
+def _require(need: Need, where: str, variants: list[Settings]) -> None:
+    if variants and not any(map(need.is_met, variants)):
+        raise InputError(f"{where} would have no effect, since it needs {need.description}. Unset it, or change that.")
+
+
+def _valid_arms(settings: Settings) -> Iterator[tuple[str, Arm]]:
+    for name, arm in settings.arms.items():
+        with suppress(InputError):  # planning names the fault, with its arm
+            settings.configured(arm.set)
+            yield name, arm
+
+
+def _variants(settings: Settings, fixed: Mapping[str, object], space: Space) -> Iterator[Settings]:
+    """The settings at each combination of the swept ones that decide a need."""
+    deciding = {name: dimension for name, dimension in space.items() if name in (SOURCE, USE, RATIO, PRETRAINED, VAE)}
+    for point in grid(deciding):
+        with suppress(InputError):
+            yield settings.configured({**fixed, **point})

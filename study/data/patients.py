@@ -1,0 +1,92 @@
+"""Whose each image is: by a manifest's column, a pattern on the file's name, or DICOM's Patient ID."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from search_spaces.data import Data
+from search_spaces.errors import InputError, listing
+from study.data.folders import is_dicom_file
+from study.data.inspection import for_each_image
+from study.data.rows import Listed, plain
+
+NO_ID = ("n/a", "#n/a", "na", "nan", "null", "none", "unknown", "-", "?")
+"""Taken for one patient, these could hide a leak."""
+NO_DICOM_ID = re.compile(r"anon(ymous|ymi[sz]ed)?|removed|")
+MOST_OF_ONE_PATIENT = 20
+
+
+class PatientFinder:
+    """Reads the DICOM files' tags once, and then tells any of these images' patient."""
+
+    def __init__(self, images: Sequence[Listed], data: Data) -> None:
+        self.data = data
+        self.tags = _dicom_ids([image.file for image in images]) if data.dicom_ids else {}
+
+    def patient_of(self, image: Listed) -> str | None:
+        return self.by_pattern(image) or image.patient or self.tags.get(image.file)
+
+    def by_pattern(self, image: Listed) -> str | None:
+        found = re.search(self.data.patient_pattern, image.file.name) if self.data.patient_pattern else None
+        return found[min(1, found.re.groups)] if found else None
+
+    def with_patients(self, images: Sequence[Listed]) -> list[Listed]:
+        """Raises InputError where a patient would be a guess."""
+        pattern = self.data.patient_pattern
+        if pattern and (missed := [image.file for image in images if not self.by_pattern(image)]):
+            raise InputError(f"data.patient_pattern '{pattern}' finds no patient in:{listing(missed, 5)}")
+        named = [replace(image, patient=self.patient_of(image)) for image in images]
+        if not self.data.one_image_per_patient and (unknown := [image for image in named if not image.patient]):
+            raise InputError(
+                f"{len(unknown)} images, such as {unknown[0].file.name}, have no patient id, so one patient could be "
+                "both trained and tested on. Set data.patient_pattern to a regular expression on the file name, such "
+                "as '^(\\d+)_', or use a manifest with a patient column. If no two images share a patient, set "
+                "data.one_image_per_patient: true."
+            )
+        listed_ids, used_ids = [image.patient for image in images], [image.patient for image in named]
+        if pattern and (pair := _divided(named, listed_ids, used_ids) or _divided(named, used_ids, listed_ids)):
+            raise InputError(
+                f"data.patient_pattern '{pattern}' and the data's own patient ids disagree on whether {pair[0].origin} "
+                f"and {pair[1].origin} show one patient. Unset the pattern, or correct whichever is wrong."
+            )
+        if pair := _divided(named, [self.tags.get(image.file) for image in named], used_ids):
+            raise InputError(
+                f"{pair[0].origin} and {pair[1].origin} have one DICOM Patient ID, but are given as patients "
+                f"{pair[0].patient!r} and {pair[1].patient!r}. Correct that or, if the tags mean nothing, set "
+                "data.dicom_ids: false."
+            )
+        spellings = [image.patient and spelled_plainly(image.patient) for image in named]
+        if pair := _divided(named, spellings, used_ids):
+            raise InputError(
+                f"Patients {pair[0].patient!r} ({pair[0].origin}) and {pair[1].patient!r} ({pair[1].origin}) may be "
+                "one person. Spell them alike if so, and plainly apart if not."
+            )
+        return named
+
+
+def spelled_plainly(patient: str) -> str:
+    """Alike for the ids that a spreadsheet confuses: it turns 007 into 7 or 7.0."""
+    return re.sub(r"^0+(?=.)|\.0+$", "", patient.casefold())
+
+
+def _divided(
+    images: Sequence[Listed], joining: Sequence[str | None], dividing: Sequence[str | None]
+) -> tuple[Listed, Listed] | None:
+    """Two images that have the same id in `joining`, but not in `dividing`."""
+    first_with: dict[str, int] = {}
+    for index, joint in enumerate(joining):
+        if joint and dividing[index] and dividing[first := first_with.setdefault(joint, index)] != dividing[index]:
+            return images[first], images[index]
+    return None
+
+
+def _dicom_ids(files: Sequence[Path]) -> dict[Path, str]:
+    """Without the placeholders that anonymisers leave, and without an id that they gave to a whole cohort."""
+    if not (dicom_files := list(filter(is_dicom_file, files))):
+        return {}
+    from trainables.dicom import patient_id
+
+    ids = zip(dicom_files, for_each_image(patient_id, dicom_files), strict=True)
+    real = {file: tag for file, tag in ids if plain(tag) not in NO_ID and not NO_DICOM_ID.fullmatch(plain(tag))}
+    return real if len(set(real.values())) > 1 or len(real) < MOST_OF_ONE_PATIENT else {}
