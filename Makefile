@@ -46,6 +46,7 @@ bench-search: install
 bench-platform: install
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.twins
 
 # The checks that need a GPU, in parts meant to take under ten minutes each. They install and download nothing, and
 # import neither Ray nor MLflow. They run in .venv, or in PYTHON if that is given or there is no .venv.

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from search_spaces.section import Section, Seed
 
 PHANTOM = "phantom"
+LIMUC_CROP, LIMUC_SIDE = "limuc", 224
 MAX_GRADES = 10
 SetName = Literal["train", "validation", "test"]
 
@@ -68,7 +69,7 @@ class Data(Section):
     image_size: Annotated[int, Field(ge=16, le=1024)] = 256
     """Side of the square that every image is resized to."""
     crop: Any = None
-    """Before resizing: the side of a centred square, or `[left, top, right, bottom]`, in pixels."""
+    """Before resizing, in pixels: a centred square's side, `[left, top, right, bottom]`, or `limuc` for its frames."""
     aspect: Literal["pad", "crop", "squeeze"] = "pad"
     """How an oblong image becomes square: with black borders, as its central square, or distorted."""
     shape_may_predict: bool = False
@@ -102,13 +103,13 @@ class Data(Section):
     @classmethod
     def _is_a_box(cls, crop: Any) -> Any:
         match crop:
-            case None:
-                return None
+            case None | "limuc":
+                return crop
             case int() if crop > 0:
                 return crop
             case [int(left), int(top), int(right), int(bottom)] if 0 <= left < right and 0 <= top < bottom:
                 return tuple(crop)
-        raise ValueError(f"{crop!r} is neither a side, such as 224, nor [left, top, right, bottom].")
+        raise ValueError(f"{crop!r} is neither a side, such as 224, nor [left, top, right, bottom], nor limuc.")
 
     @field_validator("value_range")
     @classmethod

@@ -15,6 +15,7 @@ from study.conclusion import conclude
 from study.continuation import is_stale, resume
 from study.data.packing import pack
 from study.engine import Engine
+from study.former_keys import adopt_checkpoints
 from study.graph import Graph
 from study.locks import repeating
 from study.node_cache import NodeCache
@@ -76,6 +77,7 @@ def driving(
         try:
             packed = pack_images(plan.graph, store, folder)
             _tell_of_damaged_records(plan, folder, display)
+            adopt_checkpoints(plan.work, folder.scratch)
             # Before the record, so that no image is trained on that the history lacks.
             plan.history.save(folder, plan.graph.cohort, plan.graph.division.assignment)
             record, configurations = resume(folder, settings, defaults, plan.graph, plan.record, plan.configurations)

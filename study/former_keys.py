@@ -5,13 +5,13 @@ stays as it is.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache
 
-from study.files import read_json, write_json
-from study.stage import key_of, kind_of
-from study.store import Damaged, Store
+from study.files import Location, read_json, write_json
+from study.stage import Stage, key_of, kind_of
+from study.store import CHECKPOINT, Damaged, Store
 from study.workspace import MARKER, Workspace
 
 FILE = "former-keys.json"
@@ -40,6 +40,18 @@ def former_places(workspace: Workspace) -> dict[str, list[str]]:
         if (workspace.root / MARKER).exists():
             write_json(file, places)
     return places
+
+
+def adopt_checkpoints(stages: Iterable[Stage], scratch: Location) -> None:
+    """Move the checkpoint of each diffusion training that 0.2.0 left unfinished to where its stage now looks."""
+    for stage in stages:
+        if stage.kind == "diffusion":
+            settings = stage.reads["settings"] | {"micro_batch": stage.hints["memory"]["micro_batch"]}
+            inputs = {name: [needed.key for needed in stages] for name, stages in stage.inputs.items()}
+            former = scratch / key_of(stage.kind, VERSION_THEN, {**stage.reads, "settings": settings}, inputs)
+            if former.name != stage.key and (former / CHECKPOINT).exists():
+                (scratch / stage.key).mkdir(exist_ok=True)
+                (former / CHECKPOINT).rename(scratch / stage.key / CHECKPOINT)  # type: ignore[arg-type]
 
 
 def _scan(store: Store) -> dict[str, list[str]]:

@@ -30,6 +30,8 @@ Stored = Stage | str
 FACTS = "stage.json"
 WITHDRAWN = "withdrawn.json"
 SCORES = "scores.json"
+CHECKPOINT = "checkpoint.safetensors"
+"""The file in which an unfinished training keeps its state."""
 KEY = re.compile("[0-9a-f]{24}")
 MAPPED = ("pack", "latents", "sequences")  # training reads these at random, which a network would slow
 _verified: set[tuple[str, str]] = set()

@@ -2,7 +2,7 @@
 objective: f1
 data:
   image_size: 256
-  crop: 224
+  crop: limuc
   aspect: squeeze
 splits:
   test: rotate

@@ -1,7 +1,7 @@
 # The five-setting sweep at full size, for a GPU cluster. Every model setting is at its default, the papers' value.
 data:
   image_size: 256
-  crop: 224  # LIMUC's 352x288 frames have text at their edges; null keeps the whole image
+  crop: limuc  # the central 224 pixels, since its frames have text at their edges; null keeps the whole image
 resources:
   cpus: 2
   workers: auto

@@ -2,7 +2,7 @@
 objective: cmmd
 data:
   image_size: 256
-  crop: 224
+  crop: limuc
   aspect: squeeze
 splits:
   folds: 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from search_spaces.data import PHANTOM, Data
+from search_spaces.data import LIMUC_CROP, LIMUC_SIDE, PHANTOM, Data
 from search_spaces.errors import InputError, listing
 from study.data import phantom
 from study.data.exclusions import excluded
@@ -27,6 +27,7 @@ from trainables.preprocessing import Preprocessing
 from trainables.value_range import ValueRange
 
 MOST_COLOUR_IN_GREY = 0.01
+LEAST_KEPT_BY_PRESETS_CROP = 1 / 3
 KEPT_COPY: dict[Side, int] = {"train": 0, "validation": 1, "test": 2, None: 3}
 """Which of an image's equal copies is kept: one that was marked for training leaves the held-out sets."""
 
@@ -90,6 +91,8 @@ def read_cohort(data: Data, known: Mapping[str, Inspection] = {}, channels: int 
             f"{len(synthetic)} files in data.path are marked as generated, and would pass for real images. Move them "
             f"away, or list them in data.exclude:{listing(synthetic, 5)}"
         )
+    if data.crop == LIMUC_CROP:
+        _require_frames_like_limucs(cohort.rows)
     return _with_twins(_with_channels(cohort, data.channels or channels), copies, data.largest_twin_group)
 
 
@@ -132,10 +135,20 @@ def read_distinct(data: Data, known: Mapping[str, Inspection] = {}) -> tuple[Coh
 
 
 def _preprocessing(data: Data) -> Preprocessing:
+    crop = LIMUC_SIDE if data.crop == LIMUC_CROP else data.crop
     value_range: ValueRange = data.value_range or "auto"
-    return Preprocessing(
-        data.image_size, data.channels or 3, data.crop, data.aspect, value_range, data.frames == "first"
-    )
+    return Preprocessing(data.image_size, data.channels or 3, crop, data.aspect, value_range, data.frames == "first")
+
+
+def _require_frames_like_limucs(rows: Sequence[Row]) -> None:
+    """The full-size presets crop for LIMUC, and would keep a speck of a radiograph."""
+    for row in rows:
+        width, height = row.inspection.width, row.inspection.height
+        if LIMUC_SIDE**2 < LEAST_KEPT_BY_PRESETS_CROP * width * height:
+            raise InputError(
+                f"data.crop: limuc keeps the central {LIMUC_SIDE} pixels of LIMUC's 352x288 frames, but {row} has "
+                f"{width}x{height}. Set data.crop to null for whole images, or to the part that you want."
+            )
 
 
 def _phantom_cohort(data: Data) -> Cohort:

@@ -18,7 +18,7 @@ from study import files
 from study.files import Location, write_json
 from study.records import Curve
 from study.stage import KINDS, Stage
-from study.store import SCORES, Store, Stored
+from study.store import CHECKPOINT, SCORES, Store, Stored
 from trainables.datasets import Graded, Sequences, Stack
 from trainables.memory import HUGE_PAGES
 
@@ -145,7 +145,7 @@ class Job:
     def train(self, trainer: "Trainer") -> Curve:
         from trainables.loop import Checkpoint, train
 
-        kept = self.scratch / "checkpoint.safetensors"
+        kept = self.scratch / CHECKPOINT
         with ExitStack() as stack:
             if isinstance(kept, Path):
                 kept.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,9 @@ import pytest
 import study
 from search_spaces import study_file
 from study.files import read_json
+from study.former_keys import adopt_checkpoints
 from study.mlflow_database import local_uri
+from study.plan import make_plan
 from tests.study.test_tracking import runs_of
 
 LOAD = """
@@ -105,6 +107,20 @@ def test_its_exported_and_its_registered_model_grade_as_they_did(uri):
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == pytest.approx(list(expected["severity"]), abs=1e-4)
+
+
+def test_a_training_that_it_left_unfinished_is_found_at_its_checkpoint():
+    result = study.load("released")
+    trained = result.best().finalist.generators[0]
+    former = result.folder.scratch / trained.partition("/")[2]
+    former.mkdir(parents=True)
+    (former / "checkpoint.safetensors").write_text("half way")
+    result.workspace.store.remove(trained)
+    settings, _ = study_file.load_study("study.yaml", earlier=lambda _: result.record)
+    (stage,) = [stage for stage in make_plan(settings, result.workspace, False).work if stage.kind == "diffusion"]
+    adopt_checkpoints([stage], result.folder.scratch)
+    assert stage.key != former.name
+    assert (result.folder.scratch / stage.key / "checkpoint.safetensors").read_text() == "half way"
 
 
 def test_an_arm_that_it_tested_counts_as_a_look_once_it_is_gone():

@@ -117,6 +117,12 @@ def test_a_pattern_may_not_divide_a_patient_of_the_dicom_tags(read, images):
     assert len(read(**{"data.dicom_ids": False}).division.assignment) == 60
 
 
+def test_a_presets_crop_for_limuc_does_not_keep_a_speck_of_a_larger_image(images, tmp_path):
+    write_pictures(images, draw=lambda patient: picture(patient).resize((448, 448)))
+    with pytest.raises(InputError, match=r"448x448\. Set data\.crop"):
+        study.check("joint", tmp_path, from_folder(images))
+
+
 def test_a_volume_is_refused_by_name(read, images):
     place(write_pictures(images), 3, "scan.nii.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(InputError, match=r"scan\.nii\.gz: it is a NIfTI volume"):
