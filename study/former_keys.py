@@ -47,7 +47,7 @@ def adopt_checkpoints(stages: Iterable[Stage], scratch: Location) -> None:
     for stage in stages:
         if stage.kind == "diffusion":
             settings = stage.reads["settings"] | {"micro_batch": stage.hints["memory"]["micro_batch"]}
-            inputs = {name: [needed.key for needed in stages] for name, stages in stage.inputs.items()}
+            inputs = {name: [source.key for source in sources] for name, sources in stage.inputs.items()}
             former = scratch / key_of(stage.kind, VERSION_THEN, {**stage.reads, "settings": settings}, inputs)
             if former.name != stage.key and (former / CHECKPOINT).exists():
                 (scratch / stage.key).mkdir(exist_ok=True)

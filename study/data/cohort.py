@@ -144,7 +144,7 @@ def _require_frames_like_limucs(rows: Sequence[Row]) -> None:
     """The full-size presets crop for LIMUC, and would keep a speck of a radiograph."""
     for row in rows:
         width, height = row.inspection.width, row.inspection.height
-        if LIMUC_SIDE**2 < LEAST_KEPT_BY_PRESETS_CROP * width * height:
+        if LEAST_KEPT_BY_PRESETS_CROP * width * height > LIMUC_SIDE**2:
             raise InputError(
                 f"data.crop: limuc keeps the central {LIMUC_SIDE} pixels of LIMUC's 352x288 frames, but {row} has "
                 f"{width}x{height}. Set data.crop to null for whole images, or to the part that you want."

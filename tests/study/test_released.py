@@ -111,13 +111,14 @@ def test_its_exported_and_its_registered_model_grade_as_they_did(uri):
 
 def test_a_training_that_it_left_unfinished_is_found_at_its_checkpoint():
     result = study.load("released")
-    trained = result.best().finalist.generators[0]
+    trained = result.configuration(7).finalist.generators[0]
     former = result.folder.scratch / trained.partition("/")[2]
     former.mkdir(parents=True)
     (former / "checkpoint.safetensors").write_text("half way")
     result.workspace.store.remove(trained)
     settings, _ = study_file.load_study("study.yaml", earlier=lambda _: result.record)
-    (stage,) = [stage for stage in make_plan(settings, result.workspace, False).work if stage.kind == "diffusion"]
+    graph = make_plan(settings, result.workspace, download=False).graph
+    stage = graph.folds(settings.configured(result.configuration(7).params))[0].generator()
     adopt_checkpoints([stage], result.folder.scratch)
     assert stage.key != former.name
     assert (result.folder.scratch / stage.key / "checkpoint.safetensors").read_text() == "half way"
