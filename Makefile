@@ -29,7 +29,7 @@ weights: install
 	$(BIN)/study fetch cpu --set diffusion.vae=stabilityai/sd-vae-ft-mse --set 'evaluation.metrics=[fd_dinov2]'
 
 docs: install
-	$(BIN)/python -c 'from study.template import reference; print(reference(), end="")' > docs/settings.md
+	$(BIN)/python -c 'from study.cli.template import reference; print(reference(), end="")' > docs/settings.md
 
 # docs/performance.md explains these. Run them on a quiet machine.
 bench: install

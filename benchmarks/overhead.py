@@ -19,10 +19,10 @@ import study
 from benchmarks.bench import RESULTS, record
 from benchmarks.simulated import MemoryStore, Truth, joint
 from search_spaces.study_file import load_settings
-from study.files import write_json
-from study.plan import checked_graph
-from study.search import Search
-from study.workspace import Workspace
+from study.runner.plan import checked_graph
+from study.search.proposals import Search
+from study.workspace.files import write_json
+from study.workspace.layout import Workspace
 
 SPACE = {"regressor.listnet_weight": {"low": 1, "high": 1000, "step": 1}}
 OVERRIDES = {"search.sampler": "grid", "search.space": SPACE, "diffusion.synthetic_ratio": 0}

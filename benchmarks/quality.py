@@ -23,8 +23,8 @@ from benchmarks.stock.regressor import StockRegressor
 from benchmarks.stock.stargan import StockCsgan
 from search_spaces.models import Regressor
 from search_spaces.study_file import load_settings
-from study.backbones import backbone_weights
 from study.data.phantom import frames
+from study.stages.backbones import backbone_weights
 from trainables.csgan.training import CsganTrainer
 from trainables.devices import Device, to_pixels
 from trainables.diffusion.training import DiffusionTrainer

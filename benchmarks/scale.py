@@ -14,11 +14,11 @@ from PIL import Image
 import study
 from benchmarks.bench import RESULTS, apart, record
 from search_spaces.study_file import load_settings
-from study.driver import pack_images
-from study.graph import FoldGraph
-from study.plan import checked_graph
+from study.runner.driver import pack_images
+from study.runner.plan import checked_graph
+from study.stages.graph import FoldGraph
 from study.stages.job import Job
-from study.workspace import Workspace
+from study.workspace.layout import Workspace
 
 IMAGES_PER_PATIENT = 20
 

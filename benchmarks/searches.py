@@ -11,10 +11,10 @@ import optuna
 
 from benchmarks.bench import CORES, RESULTS, apart, record
 from benchmarks.simulated import MemoryStore, Truth, joint, pflop, simulate
-from study.optuna_view import OptunaView, params_of
-from study.pacer import UNRACED_FIRST
-from study.racing import Race
-from study.stage import walk
+from study.search.fold_planner import UNRACED_FIRST
+from study.search.optuna_view import OptunaView, params_of
+from study.search.racing import Race
+from study.workspace.stage import walk
 
 CONFIGURATIONS, FOLDS = 40, 5
 

@@ -1,4 +1,4 @@
-"""The real search and pacer on a simulated cluster, with stages that cost what the papers' do and a known truth."""
+"""The real search and planner on a simulated cluster, with stages that cost what the papers' do and a known truth."""
 
 import heapq
 import math
@@ -12,12 +12,12 @@ from cluster.resources import Node, Provision
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Range
 from search_spaces.study_file import load_settings
-from study.broker import allocate
-from study.graph import FoldGraph, Graph
-from study.pacer import Pacer
-from study.plan import checked_graph
-from study.search import Search
-from study.stage import Stage, digest
+from study.execution.broker import allocate
+from study.runner.plan import checked_graph
+from study.search.fold_planner import FoldPlanner
+from study.search.proposals import Search
+from study.stages.graph import FoldGraph, Graph
+from study.workspace.stage import Stage, digest
 
 PFLOP = {"csgan": 2400, "diffusion": 550, "sequences": 28, "regressor": 4, "latents": 1}
 EFFICIENCY = 0.9
@@ -80,7 +80,7 @@ class MemoryStore:
     def has(self, stage: Stage) -> bool:
         return stage.kind == "pack" or str(stage) in self.stored
 
-    def places(self, kind: str) -> Iterable[str]:
+    def stage_ids(self, kind: str) -> Iterable[str]:
         return ()
 
 
@@ -103,20 +103,20 @@ def simulate(settings: Settings, graph: Graph, score: Callable[[Params, int], fl
         Simulated(Search(settings, graph, [], store), store),
         Provision(settings.resources, settings.splits.folds, True),
     )
-    pacer = Pacer(run.search, store.has, lambda stage: allocate(provision, stage, nodes).load(nodes))
+    planner = FoldPlanner(run.search, store.has, lambda stage: allocate(provision, stage, nodes).load(nodes))
     running: list[tuple[float, str, int, float]] = []  # when it ends, its place, its GPUs, its PFLOP in a unit of time
     queue: dict[str, Stage] = {}
     while True:
-        for _ in pacer.advance():
+        for _ in planner.advance():
             pass
-        if done := [(e, fold) for e in pacer.entrants.values() for fold, missing in e.missing.items() if not missing]:
+        if done := [(e, fold) for e in planner.entrants.values() for fold, missing in e.missing.items() if not missing]:
             entrant, fold = done[0]
-            pacer.scored(entrant, fold, dict.fromkeys(settings.objectives, score(entrant.own.params, fold)))
+            planner.scored(entrant, fold, dict.fromkeys(settings.objectives, score(entrant.own.params, fold)))
             continue
-        if not pacer.entrants:
+        if not planner.entrants:
             run.busy /= gpus * run.time
             return run
-        ready = {str(stage): stage for stage in pacer.ready()}
+        ready = {str(stage): stage for stage in planner.ready()}
         running = [own for own in running if own[1] in ready]
         queue = {place: own for place, own in (queue | ready).items() if place in ready}
         for place, stage in queue.items():
@@ -129,4 +129,4 @@ def simulate(settings: Settings, graph: Graph, score: Callable[[Params, int], fl
         run.busy += passed * sum(own[2] for own in running)
         run.cost += passed * sum(own[3] for own in running)
         store.stored.add(place := heapq.heappop(running)[1])
-        pacer.finished([place])
+        planner.finished([place])

@@ -16,10 +16,10 @@ import study
 from benchmarks.bench import RESULTS, record
 from benchmarks.studies import STUDY
 from search_spaces.study_file import load_settings
-from study.driver import driving
-from study.optuna_view import OptunaView, params_of
-from study.progress import Display
-from study.workspace import Workspace
+from study.runner.driver import driving
+from study.runner.progress import Display
+from study.search.optuna_view import OptunaView, params_of
+from study.workspace.layout import Workspace
 
 
 def main() -> None:

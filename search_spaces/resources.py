@@ -49,6 +49,8 @@ class Needs(Section):
 class Resources(Section):
     """What a stage runs on."""
 
+    executor: Literal["ray", "inline"] = "ray"
+    """`inline` computes the same stages one by one in this process, for a debugger or a machine without Ray."""
     workers: Workers = 1
     """Ray Train workers for each generator. They share its batch. `auto` takes more on a larger cluster."""
     cpus: Cores = 1

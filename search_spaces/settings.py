@@ -1,8 +1,9 @@
 """A whole study's settings."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
@@ -27,6 +28,7 @@ from search_spaces.space import (
 
 MAX_TRIALS = 10_000
 MAX_NAME_BYTES = 80
+SAMPLERS = ("tpe", "random", "grid")
 
 
 class Evaluation(Section):
@@ -67,6 +69,8 @@ class Evaluation(Section):
 class Tracking(Section):
     """Where MLflow keeps its record."""
 
+    enabled: bool = True
+    """Without tracking, MLflow is neither used nor needed. The workspace still holds every result."""
     uri: str | None = None
     """Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the workspace."""
     experiment: str | None = None
@@ -82,14 +86,23 @@ class Search(Section):
     """Configurations to try; raise it to go on. A grid runs whole unless you set it. null leaves it to `hours`."""
     hours: Positive | None = None
     """No configuration starts once the study's runs have lasted this long in all. Those under way finish."""
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    """How configurations are proposed."""
+    sampler: str = "tpe"
+    """`tpe`, `random`, `grid`, or an Optuna sampler's import string, such as `optuna.samplers.GPSampler`."""
     race: bool = True
     """Stop a configuration that is clearly behind on the folds that it has."""
     trials_per_generator: Count | None = None
     """Configurations tried for each generator that is paid for. Unset: from what each costs."""
     space: Space = Field(default_factory=dict)
     """Dotted setting names, each with choices or a range `{low, high}` with `step` or `log`."""
+
+    @field_validator("sampler")
+    @classmethod
+    def _names_a_sampler(cls, sampler: str) -> str:
+        if sampler not in SAMPLERS and not re.fullmatch(r"\w+([.:]\w+)+", sampler):
+            raise ValueError(
+                f"{sampler!r} is neither a sampler nor an import string. {did_you_mean(sampler, SAMPLERS)}"
+            )
+        return sampler
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:
@@ -103,8 +116,8 @@ class Search(Section):
 
     @property
     def adapts(self) -> bool:
-        """The other samplers give the same points whatever is stored and scored, and however fast it runs."""
-        return self.sampler == "tpe"
+        """Whether the sampler may learn from scores. Random and grid search give the same points whatever happens."""
+        return self.sampler not in ("random", "grid")
 
 
 class Arm(Section):
@@ -183,7 +196,7 @@ class Settings(Section):
                 )
         if self.splits.test == "rotate" and self.search.adapts and self.search.space:
             raise ValueError(
-                "splits.test: under rotate, one fold's test patients validate another, and TPE would learn from "
+                "splits.test: under rotate, one fold's test patients validate another, and the sampler would learn from "
                 "their scores. Set search.sampler to grid or random."
             )
         self.judges()

@@ -31,6 +31,8 @@ HUB_NAMES_OR_PATHS = (
 )
 TEXT = ("name", "data.patient_pattern", "tracking.experiment", "tracking.uri", *PATHS)
 
+Study = str | Path | Mapping[str, Any]
+"""A study file, a preset's name, or what such a file would hold."""
 Overrides = Mapping[str, Any] | Iterable[str]
 
 
@@ -40,17 +42,16 @@ class EarlierRun(Protocol):
 
 
 def load_study(
-    study: str | Path, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
+    study: Study, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
 ) -> tuple[Settings, Defaults]:
     """The settings of a study file or preset, and the defaults that they rest on.
 
     `overrides` are values by dotted name, or "dotted.name=YAML" texts. If `earlier` finds a study of this name, the
     defaults are those that it began with.
     """
-    file = _locate(str(study), Path.cwd())
-    preset, given = _given_layers(file, ())
+    default_name, preset, given = _open(study)
     given.append(_layer_of(overrides))
-    name = _merged(given).get("name", file.stem)
+    name = _merged(given).get("name", default_name)
     run = earlier(str(name)) if len(str(name).encode()) <= MAX_NAME_BYTES else None
     today = _todays_defaults(preset)
     defaults = today
@@ -59,7 +60,7 @@ def load_study(
 
     since_changed = {name: value for name, value in defaults.settings.items() if value != today.settings.get(name)}
     inherited = _merged([since_changed, defaults.presets[preset]])
-    merged = {"name": file.stem} | _merged([inherited, *given])
+    merged = {"name": default_name} | _merged([inherited, *given])
     layers = {name: number for number, layer in enumerate(given) for name in layer}
     if merged.get("search.sampler") == "grid" and "search.trials" not in layers and not defaults.trials_limit_a_grid:
         merged["search.trials"] = None
@@ -68,19 +69,18 @@ def load_study(
     return settings, defaults
 
 
-def load_settings(study: str | Path, overrides: Overrides = (), without_data: bool = False) -> Settings:
+def load_settings(study: Study, overrides: Overrides = (), without_data: bool = False) -> Settings:
     """The settings of a study file or preset, as a new study would have them.
 
     `without_data` puts the phantom in place of the user's images, for questions that do not depend on them.
     """
     if not without_data:
         return load_study(study, overrides)[0]
-    file = _locate(str(study), Path.cwd())
-    preset, given = _given_layers(file, ())
+    default_name, preset, given = _open(study)
     phantom: Params = {"data.path": PHANTOM, "data.phantom_patients": 1000, "diffusion.synthetic_folder": None}
     phantom |= {"splits.assignment": None, "splits.test": None, "splits.folds": 1}
     phantom |= {"splits.lists": None, "splits.validation": None}
-    return _validated({"name": file.stem} | _merged([_preset_layer(preset), *given, _layer_of(overrides)]) | phantom)
+    return _validated({"name": default_name} | _merged([_preset_layer(preset), *given, _layer_of(overrides)]) | phantom)
 
 
 def restore_settings(stored: Mapping[str, Any], overrides: Overrides = ()) -> Settings:
@@ -164,6 +164,18 @@ def _locate(study: str, folder: Path) -> Path:
     if study not in PRESETS:
         raise InputError(f"{study!r} is neither a study file nor a preset. {did_you_mean(study, PRESETS)}")
     return PRESETS[study]
+
+
+def _open(study: Study) -> tuple[str, str, list[Params]]:
+    """The study's name unless it gives one, the preset that it rests on, and the user's own layers of settings."""
+    if not isinstance(study, Mapping):
+        file = _locate(str(study), Path.cwd())
+        return file.stem, *_given_layers(file, ())
+    content = dict(study)
+    parent = content.pop("extends", None)
+    file = _locate(str(parent), Path.cwd()) if parent else Path("study")
+    preset, inherited = _given_layers(file, (Path(),)) if parent else ("", [])
+    return file.stem, preset, [*inherited, _layer_of(content)]
 
 
 def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[Params]]:

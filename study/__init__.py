@@ -20,8 +20,8 @@ from search_spaces.errors import InputError, StudyFailed  # noqa: E402
 
 if TYPE_CHECKING:
     from study.api import ablate, check, fetch, gc, load, predict, run
-    from study.best import Best
     from study.result import Result
+    from study.results.best import Best
 
 __all__ = ["Best", "InputError", "Result", "StudyFailed", "ablate", "check", "fetch", "gc", "load", "predict", "run"]
 
@@ -30,4 +30,4 @@ def __getattr__(name: str) -> Any:
     # On first use, so that the command's help and Ray's workers do not pay for these imports.
     if name not in __all__:
         raise AttributeError(f"module 'study' has no attribute {name!r}")
-    return getattr(import_module({"Best": "study.best", "Result": "study.result"}.get(name, "study.api")), name)
+    return getattr(import_module({"Best": "study.results.best", "Result": "study.result"}.get(name, "study.api")), name)

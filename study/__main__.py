@@ -1,3 +1,3 @@
-from study.cli import main
+from study.cli.commands import main
 
 main()

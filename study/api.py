@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from search_spaces.errors import InputError
 from search_spaces.study_file import Overrides, load_settings, load_study, restore_settings
 from study.result import Result
-from study.workspace import MARKER, Workspace
+from study.workspace.layout import MARKER, Workspace
 
 if TYPE_CHECKING:
-    from study.prediction import Graded
+    from study.inference.prediction import Graded
 
 Place = str | Path | None
 MAX_REPEATS = 100
@@ -25,8 +25,8 @@ def run(study: str | Path, workspace: Place = None, overrides: Overrides = (), q
     place = Workspace(workspace)
     settings, defaults = load_study(study, overrides, lambda name: place.study(name).record())
 
-    from study.driver import drive
-    from study.progress import Display
+    from study.runner.driver import drive
+    from study.runner.progress import Display
 
     drive(settings, defaults, place, Display(quiet))
     return Result(settings.name, place)
@@ -54,14 +54,14 @@ def check(
     place = Workspace(workspace)
     settings, _ = load_study(study, overrides, lambda name: place.study(name).record())
 
-    from study.checking import check as describe
+    from study.runner.checking import check as describe
 
     return describe(settings, place, Path(sheet) if sheet else None, probe, force)
 
 
 def fetch(study: str | Path, overrides: Overrides = ()) -> dict[str, str]:
     """Download the weights that a study needs, without reading its data. Returns the folder of each."""
-    from study.plan import needed_weights
+    from study.runner.plan import needed_weights
 
     settings = load_settings(study, overrides, without_data=True)
     return {str(weights): str(weights.obtain()) for weights in needed_weights(settings)}
@@ -87,8 +87,8 @@ def ablate(
     assert result.conclusion
     restored = restore_settings(result.record.settings, overrides)
 
-    from study.ablation import ablate as vary
-    from study.progress import Display
+    from study.runner.ablation import ablate as vary
+    from study.runner.progress import Display
 
     vary(restored, result.record.defaults, result.workspace, result.conclusion, settings, repeats, Display(quiet))
     return Result(name, result.workspace)
@@ -109,14 +109,14 @@ def predict(
     """
     winner = load(name, workspace).best()
 
-    from study.prediction import predict as grade
+    from study.inference.prediction import predict as grade
 
     return grade(winner, [paths] if isinstance(paths, str | Path) else paths, fold, score, shared_ids)
 
 
 def gc(workspace: Place = None, confirm: Callable[[dict[str, int]], bool] = lambda _: False) -> dict[str, Any]:
     """Find the stored results that no study needs, and remove them if `confirm`, given their bytes by place, agrees."""
-    from study import garbage
+    from study.workspace import garbage
 
     place = Workspace(workspace)
     if not (place.root / MARKER).exists():

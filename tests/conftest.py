@@ -39,7 +39,7 @@ def tiny_weights(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cached():
     """Finds real pretrained weights, or skips the test."""
-    from study.weights import Weights
+    from study.stages.weights import Weights
 
     return lambda use, name: Weights("", use, name).find() or pytest.skip(f"{name} is not here; run `make weights`")
 
@@ -72,7 +72,7 @@ def bucket(s3_server, monkeypatch):
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, and returns its exit code, output and errors."""
-    from study.cli import main
+    from study.cli.commands import main
 
     monkeypatch.chdir(tmp_path)
     stop_handler = signal.getsignal(signal.SIGTERM)

@@ -15,7 +15,7 @@ import pytest
 
 import study
 from search_spaces.study_file import load_settings
-from study.mlflow_database import local_uri
+from study.tracking.database import local_uri
 from tests.cohorts import write_cohort
 from tests.processes import ROOT, program, sets
 from tests.tracked import assert_recorded

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 from study.data.rows import MAX_IMAGES, Listed
-from study.workspace import MARKER, STORE, is_own_folder
+from study.workspace.layout import MARKER, STORE, is_workspace_folder
 from trainables.decoding import DICOM_MARK, is_dicom, volume_format
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -64,7 +64,7 @@ def _files(root: Path) -> Iterator[Path]:
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
         if MARKER in names and STORE in folders:  # its pictures are no data
-            folders[:] = [name for name in folders if not is_own_folder(name)]
+            folders[:] = [name for name in folders if not is_workspace_folder(name)]
             names = [name for name in names if is_image_file(Path(folder, name))]
         seen.add(Path(folder).resolve())
         folders[:] = [name for name in wanted(folders) if Path(folder, name).resolve() not in seen]  # links can loop

@@ -14,7 +14,7 @@ from study.data.balance import balance
 from study.data.cohort import Cohort, Row
 from study.data.fold_lists import read_fold_lists
 from study.data.tables import read_text
-from study.records import Fold
+from study.workspace.records import Fold
 
 Assignment = dict[str, str]
 """Each patient's part."""

@@ -4,16 +4,17 @@ from pathlib import Path
 
 from analysis.document import Document
 from search_spaces.errors import InputError
-from study.outputs import make_folder
 from study.report import ablation, answer, generators, graders, provenance, search
-from study.result import Result
+from study.results.best import Best
+from study.results.stored_study import StoredStudy
+from study.workspace.outputs import make_folder
 
 MADE = ("tables/*.csv", "tables/*.tex", "figures/*.png", "figures/*.pdf")
 CONTENTS = ".files"
 
 
-def document(result: Result, against: Result | None, derived_pictures: bool) -> Document:
-    best = result.best() if result.conclusion else None
+def document(result: StoredStudy, against: StoredStudy | None, derived_pictures: bool) -> Document:
+    best = Best(result) if result.conclusion else None
     sections = [
         ("The answer", answer.section(result, best)),
         (f"Against {against.name}" if against else "", answer.comparison(result, against) if against else []),
@@ -28,11 +29,11 @@ def document(result: Result, against: Result | None, derived_pictures: bool) -> 
     return Document(result.name, best.verdict() if best else answer.so_far(result), sections)
 
 
-def page(result: Result, derived_pictures: bool) -> str:
+def page(result: StoredStudy, derived_pictures: bool) -> str:
     return document(result, None, derived_pictures).html()
 
 
-def write(result: Result, folder: Path, against: Result | None, derived_pictures: bool) -> Path:
+def write(result: StoredStudy, folder: Path, against: StoredStudy | None, derived_pictures: bool) -> Path:
     """An earlier report in the folder is replaced whole, so that none of its figures passes for this one's."""
     files, contents = document(result, against, derived_pictures).files(), folder / CONTENTS
     earlier = (

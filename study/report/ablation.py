@@ -9,13 +9,14 @@ from analysis.cross_validation import summarise
 from analysis.document import Block, Picture
 from analysis.tables import Table
 from search_spaces.space import without_folders
-from study.records import Scores
 from study.report.cells import logarithmic, setting_text, spread
-from study.result import Result
+from study.results.best import Best
+from study.results.stored_study import StoredStudy
+from study.workspace.records import Scores
 
 
-def ablation_tables(result: Result) -> list[Table]:
-    ablation, best, objective = result.ablation, result.best(), result.settings.objective
+def ablation_tables(result: StoredStudy) -> list[Table]:
+    ablation, best, objective = result.ablation, Best(result), result.settings.objective
     assert ablation
     variations = [
         {"setting": own.setting, "value": setting_text(own.value)}
@@ -41,10 +42,10 @@ def ablation_tables(result: Result) -> list[Table]:
     return [table for table, content in zip(tables, (ablation.variations, ablation.repeats), strict=True) if content]
 
 
-def section(result: Result) -> list[Block]:
+def section(result: StoredStudy) -> list[Block]:
     if result.ablation is None:
         return []
-    objective, winner = result.settings.objective, result.best().validation[result.settings.objective]["folds"]
+    objective, winner = result.settings.objective, Best(result).validation[result.settings.objective]["folds"]
     points: dict[str, list[tuple[Any, list[float]]]] = {}
     for own in result.ablation.variations:
         if own.scores:

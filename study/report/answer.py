@@ -5,20 +5,21 @@ from collections import Counter
 from analysis import figures
 from analysis.document import Block, Picture
 from analysis.tables import Table
-from study.best import Best
 from study.report.cells import interval, setting_text, spread
-from study.result import Result
+from study.results.best import Best
+from study.results.comparison import compare
+from study.results.stored_study import StoredStudy
 
 GRADING = ("qwk", "f1", "precision", "recall", "accuracy", "mae", "rmse")
 
 
-def so_far(result: Result) -> str:
+def so_far(result: StoredStudy) -> str:
     states = Counter(own.state for own in result.searched)
     counts = ", ".join(f"{count} {state}" for state, count in states.items()) or "none begun"
     return f"The study is not finished, so there is no answer yet, and no test score. Its configurations: {counts}."
 
 
-def section(result: Result, best: Best | None) -> list[Block]:
+def section(result: StoredStudy, best: Best | None) -> list[Block]:
     if best is None:
         return []
     objective, entries = result.settings.objective, best.entries()
@@ -58,8 +59,8 @@ def _about_intervals(best: Best) -> str:
     return f"Lines are {gain['confidence']:.1%} intervals{corrected}. They cover the patients and the luck of training."
 
 
-def comparison(result: Result, other: Result) -> list[Block]:
-    gains, tests = result.compare(other), (result.best().test, other.best().test)
+def comparison(result: StoredStudy, other: StoredStudy) -> list[Block]:
+    gains, tests = compare(result, other), (Best(result).test, Best(other).test)
     rows = [
         {"metric": name}
         | {side: test[name]["mean"] for side, test in zip(("this study", "the other"), tests, strict=True)}

@@ -11,12 +11,12 @@ from analysis import figures
 from analysis.document import Block, Picture
 from analysis.tables import Table
 from search_spaces.metrics import CONSISTENCY, QUALITY
-from study.best import Best
-from study.entry import Entry
-from study.files import read
 from study.report.cells import spread
-from study.sheets import is_derived
-from study.stages.job import open_array
+from study.results.best import Best
+from study.results.entry import Entry
+from study.results.sheets import is_derived
+from study.workspace.arrays import open_array
+from study.workspace.files import read
 
 
 def section(best: Best, derived_pictures: bool) -> list[Block]:

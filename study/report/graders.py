@@ -6,9 +6,9 @@ from analysis import figures
 from analysis.document import Block, Picture
 from analysis.predictions import evaluate
 from analysis.tables import Table
-from study.best import Best
 from study.report.answer import GRADING
 from study.report.cells import spread
+from study.results.best import Best
 
 
 def section(best: Best) -> list[Block]:

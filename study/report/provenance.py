@@ -9,35 +9,39 @@ from analysis.document import Block, Code
 from analysis.tables import Table
 from search_spaces.space import without_folders
 from search_spaces.study_file import to_yaml
-from study.best import Best
-from study.lineage import Lineage
-from study.printing import duration
-from study.result import Result
-from study.stage import kind_of
-from study.store import Damaged
+from study.formatting import duration
+from study.results.best import Best
+from study.results.lineage import Lineage
+from study.results.stored_study import StoredStudy
+from study.workspace.stage import kind_of
+from study.workspace.store import Damaged
 
 ABOUT_FILES = ("path", "patient_pattern", "exclude", "columns", "sets", "assignment", "lists", "cache", "tracking")
 
 
-def cohort(result: Result) -> list[Block]:
-    record, census = result.record, result.require_census()
+def cohort(result: StoredStudy) -> list[Block]:
+    record, membership = result.record, result.require_membership()
     blocks: list[Block] = [f"{record.images:,} images of {record.patients:,} patients, in {len(record.grades)} grades."]
-    blocks += [f"Left out: {count:,} files that are {reason}." for reason, count in census.left_out.items()]
-    if census.twins:
+    blocks += [f"Left out: {count:,} files that are {reason}." for reason, count in membership.left_out.items()]
+    if membership.twins:
         blocks.append(
-            f"{census.twins:,} files show a picture that another patient has too. The patients whom they join were "
+            f"{membership.twins:,} files show a picture that another patient has too. The patients whom they join were "
             "kept on one side of every split."
         )
-    if census.left_test:
-        blocks.append(f"{census.left_test:,} images left the test set, because training shows them or their patients.")
+    if membership.left_test:
+        blocks.append(
+            f"{membership.left_test:,} images left the test set, because training shows them or their patients."
+        )
     rows, shared = [], Counter[str]()
-    for index, fold in enumerate(census.folds):
+    for index, fold in enumerate(membership.folds):
         roles = {"training": fold.train, "validation": [fold.validation], "test": [fold.test]}
         for what in ("patients", "digests"):
-            sets = [{own for name in names for own in getattr(census.parts[name], what)} for names in roles.values()]
+            sets = [
+                {own for name in names for own in getattr(membership.parts[name], what)} for names in roles.values()
+            ]
             shared[what] += sum(map(len, sets)) - len(set().union(*sets))
         for role, names in roles.items():
-            parts = [census.parts[name] for name in names]
+            parts = [membership.parts[name] for name in names]
             grades, patients = "".join(own.grades for own in parts), {who for own in parts for who in own.patients}
             counts = {f"grade {name}": grades.count(str(grade)) for grade, name in enumerate(record.grades)}
             rows.append({"fold": index, "role": role, "patients": len(patients), "images": len(grades), **counts})
@@ -47,7 +51,7 @@ def cohort(result: Result) -> list[Block]:
     return [*blocks, Table("cohort", "Patients, and images of each grade, in every fold", rows)]
 
 
-def compute(result: Result) -> list[Block]:
+def compute(result: StoredStudy) -> list[Block]:
     status, lineage = result.status(), Lineage(result.workspace.store)
     rows = [
         {"stage": kind, "computed": own["computed"], "reused": own["reused"], "time": duration(own["seconds"])}
@@ -75,7 +79,7 @@ def compute(result: Result) -> list[Block]:
     return blocks
 
 
-def reproduction(result: Result, best: Best | None) -> list[Block]:
+def reproduction(result: StoredStudy, best: Best | None) -> list[Block]:
     settings, lineage = result.settings, Lineage(result.workspace.store)
     found: dict[str, set[str]] = {"ordinal-study (this report)": {version("ordinal-study")}}
     with suppress(Damaged):

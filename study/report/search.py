@@ -16,19 +16,19 @@ from analysis.document import Block, Picture
 from analysis.tables import Table
 from search_spaces.settings import Settings
 from search_spaces.space import short_names, without_folders
-from study.evidence import predictions
-from study.optuna_view import OptunaView
-from study.racing import Race
-from study.records import Configuration
 from study.report.cells import interval, logarithmic, setting_text, spread
-from study.result import Result
-from study.store import Damaged
+from study.results.stored_predictions import predictions
+from study.results.stored_study import StoredStudy
+from study.search.optuna_view import OptunaView
+from study.search.racing import Race
+from study.workspace.records import Configuration
+from study.workspace.store import Damaged
 
 FEWEST_FOR_IMPORTANCE = 10
 MOST_COMPARED = 100
 
 
-def section(result: Result) -> list[Block]:
+def section(result: StoredStudy) -> list[Block]:
     if not result.configurations:
         return []
     settings, objective = result.settings, result.settings.objective
@@ -62,13 +62,13 @@ def section(result: Result) -> list[Block]:
     return blocks + _effects(result) + _trade_off(result)
 
 
-def _against_baseline(result: Result, complete: list[Configuration]) -> dict[int, Gain]:
-    baseline, census = next((own for own in complete if own.role == "baseline"), None), result.census
-    if baseline is None or census is None or not all(own.targets for own in complete):
+def _against_baseline(result: StoredStudy, complete: list[Configuration]) -> dict[int, Gain]:
+    baseline, membership = next((own for own in complete if own.role == "baseline"), None), result.membership
+    if baseline is None or membership is None or not all(own.targets for own in complete):
         return {}
 
     def of(own: Configuration) -> Any:
-        return predictions(result.workspace.store, census, [places[0] for places in own.targets])
+        return predictions(result.workspace.store, membership, [places[0] for places in own.targets])
 
     others, gains = [own for own in complete if own is not baseline], {}
     with suppress(Damaged, KeyError):  # the leaderboard stands without them
@@ -79,7 +79,7 @@ def _against_baseline(result: Result, complete: list[Configuration]) -> dict[int
     return gains
 
 
-def _effects(result: Result) -> list[Block]:
+def _effects(result: StoredStudy) -> list[Block]:
     settings, race = result.settings, Race(result.record.folds)
     ended = [own for own in result.searched if own.state in ("complete", "pruned")]
     for own in ended:
@@ -128,7 +128,7 @@ def _importances(settings: Settings, estimates: list[tuple[Configuration, list[f
     ]
 
 
-def _trade_off(result: Result) -> list[Block]:
+def _trade_off(result: StoredStudy) -> list[Block]:
     names, front = result.settings.objectives, result.pareto()
     if len(names) < 2 or not front:
         return []

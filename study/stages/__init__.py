@@ -1,1 +1,1 @@
-"""What each kind of stage computes. A function here reads its `Job`, and fills a folder for the store."""
+"""The graph of stages that a configuration needs, and what each kind of stage computes."""

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from search_spaces.models import Csgan, Diffusion, Sampling
-from study.files import write_json
-from study.stages.job import IMAGES, Job, digits, open_array
+from study.stages.job import Job
+from study.workspace.arrays import IMAGES, digits, open_array
+from study.workspace.files import write_json
 from trainables.datasets import Graded, Stack
 from trainables.devices import rank, workers
 from trainables.generation import SequenceMaker, training_sources

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from study import files
-from study.files import Location, write_json
-from study.records import Curve
-from study.stage import KINDS, Stage
-from study.store import CHECKPOINT, SCORES, Store, Stored
+from study.workspace import files
+from study.workspace.arrays import digits, open_array, open_sequences
+from study.workspace.files import Location, write_json
+from study.workspace.records import Curve
+from study.workspace.stage import KINDS, Stage
+from study.workspace.store import CHECKPOINT, SCORES, Store
 from trainables.datasets import Graded, Sequences, Stack
 from trainables.memory import HUGE_PAGES
 
@@ -26,26 +27,12 @@ if TYPE_CHECKING:
     from trainables.devices import Device
     from trainables.loop import Trainer
 
-IMAGES = "images.npy"
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED")  # CUDA, the CPU, cuBLAS and cuDNN
 MEMORY_ADVICE = {
     "diffusion": "set or lower diffusion.micro_batch and run the study again",
     "sequences": "lower sampling.batch_size and run the study again",
 }
 SMALLER_BATCH = "give it more memory, or lower its batch size in a study of a new name"
-
-
-def digits(grades: str) -> np.ndarray:
-    return np.frombuffer(grades.encode(), np.uint8).astype(int) - ord("0")
-
-
-def open_array(folder: Path, name: str = IMAGES) -> np.ndarray:
-    return np.load(folder / name, mmap_mode="r")
-
-
-def open_sequences(store: Store, stages: Sequence[Stored]) -> Sequences:
-    levels = np.array([level for stage in stages for level in store.facts(stage)["reads"]["levels"]])
-    return Sequences([open_array(store.open(stage)) for stage in stages], levels)
 
 
 @dataclass

@@ -4,7 +4,8 @@ import numpy as np
 
 from analysis.likeness import memorisation_scores, thumbnails
 from analysis.quality import quality_scores
-from study.stages.job import Job, digits, open_array
+from study.stages.job import Job
+from study.workspace.arrays import digits, open_array
 
 
 def features(job: Job) -> None:

@@ -9,8 +9,9 @@ from analysis.consistency import anatomy, consistency_scores, judged_scores
 from analysis.grading import grading_scores
 from search_spaces.metrics import METRICS
 from search_spaces.models import Regressor
-from study.files import write_json
-from study.stages.job import Job, digits
+from study.stages.job import Job
+from study.workspace.arrays import digits
+from study.workspace.files import write_json
 from trainables.datasets import Graded, Stack, stream
 from trainables.devices import Device
 from trainables.regressor.model import Grader

@@ -18,7 +18,7 @@ import ray
 import study
 from cluster.session import ray_session
 from search_spaces.study_file import load_settings
-from study.plan import make_plan
+from study.runner.plan import make_plan
 from tests.processes import until
 
 ENDLESS = 10**7

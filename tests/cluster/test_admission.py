@@ -4,7 +4,7 @@ import pytest
 import ray
 
 import study
-from study.plan import Plan
+from study.runner.plan import Plan
 
 ONE_REGRESSOR = {"splits.folds": 1, "search.space": {}, "evaluation.metrics": [], "augmentation.source": "none"}
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from study.files import read_json
+from study.workspace.files import read_json
 from tests.processes import BIN, free_port, running, sets
 from tests.ray_nodes import private_environment
 

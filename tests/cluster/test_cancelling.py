@@ -8,7 +8,7 @@ import pytest
 import ray
 
 import study
-from study.files import read_json
+from study.workspace.files import read_json
 from tests.cluster.one_gpu import prepare
 from tests.processes import ROOT, running, until
 
@@ -45,7 +45,7 @@ def test_a_study_stops_when_its_baseline_fails_and_withdraws_the_training_that_w
         tables = ray.util.placement_group_table()
         trainings = [table for name, table in tables.items() if name not in earlier and len(table["bundles"]) == 2]
         assert [table["state"] for table in trainings] == ["REMOVED"]
-        monkeypatch.setattr("study.engine.ray_session", None)
+        monkeypatch.setattr("study.execution.engine.ray_session", None)
         with pytest.raises(study.StudyFailed, match=r"(?s)No baseline can complete.*diverged"):
             study.run("smoke", tmp_path, overrides, quiet=True)
     finally:
@@ -54,7 +54,8 @@ def test_a_study_stops_when_its_baseline_fails_and_withdraws_the_training_that_w
 
 
 def test_a_failed_baseline_stops_nothing_while_the_search_can_bring_another(warm_ray, tmp_path, monkeypatch):
-    monkeypatch.setattr("study.pacer.MOST_AT_ONCE", 1)  # so that the second baseline comes after the first has failed
+    # So that the second baseline comes after the first has failed.
+    monkeypatch.setattr("study.search.fold_planner.MOST_AT_ONCE", 1)
     search = {"search.sampler": "grid", "search.space": {"regressor.learning_rate": [1e30, 1e-2]}}
     result = study.run("smoke", tmp_path, ONE_FOLD | search | {"augmentation.source": "real"}, quiet=True)
     baselines = [configuration for configuration in result.configurations if configuration.role == "baseline"]
@@ -69,7 +70,7 @@ def test_a_trial_that_always_fails_is_replaced_twice_and_then_fails_its_configur
             print(config["number"], file=file)
         raise RuntimeError("no room on the head")
 
-    monkeypatch.setattr("study.sweep.trial", broken)
+    monkeypatch.setattr("study.execution.sweep.trial", broken)
     with pytest.raises(study.StudyFailed, match="failed 3 times in a row: RuntimeError: no room on the head"):
         study.run("smoke", tmp_path / "workspace", ONE_FOLD | {"augmentation.source": "none"}, quiet=True)
     assert sorted(attempts.read_text().split()) == ["0"] * 3 + ["1"] * 3

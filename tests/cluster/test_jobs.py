@@ -17,9 +17,9 @@ from safetensors import safe_open
 
 import study
 from study.data.phantom import frames
-from study.files import read_json, sizes
-from study.stage import Stage
-from study.workspace import Workspace
+from study.workspace.files import read_json, sizes
+from study.workspace.layout import Workspace
+from study.workspace.stage import Stage
 from tests.processes import ROOT, kill, sets, until
 from tests.ray_nodes import ray_nodes
 from tests.servers import tracking_stack
@@ -165,7 +165,7 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     while any(nodes.get(f"jobs/{job}")["status"] in ("PENDING", "RUNNING") for job in jobs):
         with workspace.store.writing(stray, tmp_path / "scratch"):
             pass
-        has_a_generator = bool(workspace.store.places("csgan"))
+        has_a_generator = bool(workspace.store.stage_ids("csgan"))
         with suppress(study.InputError):  # while a study has yet to record what it needs
             places = study.gc(tmp_path, lambda _: True)["removed"]
             removed += places
@@ -178,7 +178,7 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     first, second = (study.load(name, tmp_path) for name in ("s1", "s2"))
     assert first.best().finalist.generators == second.best().finalist.generators
     assert first.best().baseline.test == second.best().baseline.test
-    assert all(map(first.workspace.store.is_sound, first.workspace.store.places()))
+    assert all(map(first.workspace.store.is_sound, first.workspace.store.stage_ids()))
     assert not [place for place in removed if not place.startswith("pack/") and place != str(stray)]
     for result in (first, second):
         counts = {"study": 1, "configuration": 2, "fold": 4, "training": 2}

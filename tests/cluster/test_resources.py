@@ -6,7 +6,7 @@ from cluster.resources import Allocation, Node, Provision
 from search_spaces.errors import InputError
 from search_spaces.resources import Resources, StageKind
 from search_spaces.study_file import load_settings
-from study.stage import KINDS
+from study.workspace.stage import KINDS
 
 CARDS = [Node(0, 0), Node(16, 2), Node(16, 2)]
 

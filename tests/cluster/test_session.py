@@ -9,7 +9,7 @@ from cluster.launch import train_on_workers
 from cluster.reservation import reserved
 from cluster.resources import Allocation
 from search_spaces.errors import InputError
-from study.admission import require_shared
+from study.execution.preflight import require_shared
 
 pytestmark = pytest.mark.usefixtures("warm_ray")
 

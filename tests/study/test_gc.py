@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 import study
-from study import files
-from study.records import StudyRecord
-from study.stage import Stage
-from study.workspace import Workspace
+from study.workspace import files
+from study.workspace.layout import Workspace
+from study.workspace.records import StudyRecord
+from study.workspace.stage import Stage
 
 NEEDED = Stage("pack", {"part": "needed"})
 UNNEEDED = Stage("regressor", {})
@@ -93,7 +93,7 @@ def test_a_store_that_may_be_shared_through_a_link_is_refused(workspace, tmp_pat
 def test_a_study_keeps_its_results_for_as_long_as_its_claims_are_there(workspace, change):
     change(workspace.study("knees").path)
     assert collect(workspace)["removed"] == [str(UNNEEDED)]
-    assert workspace.store.places() == [str(NEEDED)]
+    assert workspace.store.stage_ids() == [str(NEEDED)]
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ from PIL import Image
 from search_spaces.errors import InputError
 from search_spaces.space import SWEEPABLE
 from search_spaces.study_file import load_settings
-from study.conclusion import final_stages
-from study.plan import checked_graph
-from study.records import StudyRecord
-from study.stage import walk
+from study.runner.finalists import final_stages
+from study.runner.plan import checked_graph
+from study.workspace.records import StudyRecord
+from study.workspace.stage import walk
 from tests.cohorts import from_folder, write_cohort
 
 MODELS = {"csgan", "diffusion", "sequences", "regressor"}

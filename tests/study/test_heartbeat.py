@@ -4,7 +4,7 @@ from pathlib import Path
 
 from botocore.exceptions import EndpointConnectionError
 
-from study import locks
+from study.workspace import locks
 from tests.processes import until
 
 

@@ -11,10 +11,10 @@ from search_spaces import metrics, study_file
 from search_spaces.defaults import later_settings
 from search_spaces.space import MODEL_SECTIONS
 from search_spaces.study_file import load_settings
-from study.conclusion import final_stages
-from study.graph import FoldGraph
-from study.plan import checked_graph
-from study.stage import digest, walk
+from study.runner.finalists import final_stages
+from study.runner.plan import checked_graph
+from study.stages.graph import FoldGraph
+from study.workspace.stage import digest, walk
 from tests.study.test_graph import graph_of, stages_of
 
 PINNED = {
@@ -86,9 +86,9 @@ def test_a_new_grading_metric_is_computed_from_stored_predictions(smoke, monkeyp
     monkeypatch.setitem(metrics.METRICS, "count", metrics.Metric("grading", True))
     monkeypatch.setattr(grading, "grading_scores", lambda grades, *more: known(grades, *more) | {"count": len(grades)})
     result = study.run("smoke", smoke.workspace.root, {"name": "counted", "search.space": {}}, quiet=True)
-    sizes = [len(result.census.parts[fold.validation].grades) for fold in result.census.folds]
+    sizes = [len(result.membership.parts[fold.validation].grades) for fold in result.membership.folds]
     assert result.searched[0].values("count") == sizes
-    assert result.best().test["count"]["mean"] == len(result.census.parts["test"].grades)
+    assert result.best().test["count"]["mean"] == len(result.membership.parts["test"].grades)
     assert result.status()["stages"]["regressor"]["computed"] == 0
 
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 import study
 from search_spaces.study_file import load_settings
-from study.plan import needed_weights
-from study.printing import print_best
+from study.cli.printing import print_best
+from study.runner.plan import needed_weights
 from tests.cohorts import write_cohort
 
 GRADING = ("precision", "recall", "f1", "qwk")

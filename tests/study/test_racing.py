@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.searches import at_equal_cost, racing
 from benchmarks.simulated import Truth, joint, simulate
-from study.racing import Race
-from study.stage import walk
+from study.search.racing import Race
+from study.workspace.stage import walk
 
 
 def raced(tables):

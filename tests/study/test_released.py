@@ -16,10 +16,10 @@ import pytest
 
 import study
 from search_spaces import study_file
-from study.files import read_json
-from study.former_keys import adopt_checkpoints
-from study.mlflow_database import local_uri
-from study.plan import make_plan
+from study.runner.plan import make_plan
+from study.tracking.database import local_uri
+from study.workspace.files import read_json
+from study.workspace.former_keys import adopt_checkpoints
 from tests.study.test_tracking import runs_of
 
 LOAD = """
@@ -118,7 +118,7 @@ def test_a_training_that_it_left_unfinished_is_found_at_its_checkpoint():
     result.workspace.store.remove(trained)
     settings, _ = study_file.load_study("study.yaml", earlier=lambda _: result.record)
     graph = make_plan(settings, result.workspace, download=False).graph
-    stage = graph.folds(settings.configured(result.configuration(7).params))[0].generator()
+    stage = graph.folds(settings.configured(result.configurations[7].params))[0].generator()
     adopt_checkpoints([stage], result.folder.scratch)
     assert stage.key != former.name
     assert (result.folder.scratch / stage.key / "checkpoint.safetensors").read_text() == "half way"

@@ -18,8 +18,8 @@ from sklearn import metrics
 
 import study
 from study.data.phantom import frames
-from study.files import read_json
-from study.stages.job import digits
+from study.workspace.arrays import digits
+from study.workspace.files import read_json
 from tests.cohorts import write_cohort
 from tests.study.test_tracking import runs_of
 

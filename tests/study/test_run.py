@@ -8,9 +8,9 @@ import ray
 from sklearn.metrics import cohen_kappa_score
 
 import study
-from study.files import read_json
-from study.lineage import Lineage
-from study.stages.job import digits
+from study.results.lineage import Lineage
+from study.workspace.arrays import digits
+from study.workspace.files import read_json
 from tests.cohorts import from_folder, write_cohort
 from tests.study.test_tracking import runs_of
 
@@ -40,7 +40,7 @@ def test_the_winner_is_best_on_validation_and_only_it_and_the_baseline_meet_the_
     assert best.validation["qwk"]["mean"] == table["qwk"].max()
     assert best.params == table.loc[table["qwk"].idxmax(), list(best.params)].to_dict()
     assert (computed(smoke, "predictions"), best.looks) == ([5 + 5], 1)
-    store, test_pack = smoke.workspace.store, smoke.census.parts["test"].pack
+    store, test_pack = smoke.workspace.store, smoke.membership.parts["test"].pack
     for configuration in smoke.configurations:
         assert test_pack not in Lineage(store).behind(place for places in configuration.targets for place in places)
         assert list(configuration.scores.values()) == [

@@ -6,12 +6,12 @@ import pytest
 from benchmarks.simulated import MemoryStore
 from search_spaces.errors import InputError
 from search_spaces.study_file import load_settings, load_study
-from study.continuation import resume
-from study.plan import checked_graph, make_plan
-from study.progress import seconds_left
-from study.records import Ledger, Running, Tally
-from study.search import Search
-from study.workspace import Workspace
+from study.runner.plan import checked_graph, make_plan
+from study.runner.progress import seconds_left
+from study.runner.resume import resume
+from study.search.proposals import Search
+from study.workspace.layout import Workspace
+from study.workspace.records import Ledger, Running, Tally
 
 
 def searched(overrides, score=lambda params: 0.5, known=(), store=None):

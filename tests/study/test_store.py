@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from study import files, locks
-from study.locks import Held, Lock
-from study.node_cache import NodeCache
-from study.stage import Stage
-from study.store import Damaged, Store
+from study.workspace import files, locks
+from study.workspace.locks import Held, Lock
+from study.workspace.node_cache import NodeCache
+from study.workspace.stage import Stage
+from study.workspace.store import Damaged, Store
 from tests.processes import running, until
 
 STAGE = Stage("pack", {})
@@ -74,7 +74,7 @@ def test_a_users_file_in_a_result_outlives_its_repair_and_its_removal(root, dama
     assert (store.open(STAGE) / "inner/by").read_text() == "again"
     assert notes.read_bytes() == b"mine"
     store.remove(STAGE)
-    assert not store.has(STAGE) and store.places() == []
+    assert not store.has(STAGE) and store.stage_ids() == []
     assert notes.read_bytes() == b"mine"
 
 
@@ -85,7 +85,7 @@ def test_a_result_that_was_found_damaged_can_still_be_removed_whole(root):
     file.write_bytes(b"whale")
     with pytest.raises(Damaged):
         store.open(STAGE)
-    assert store.places() == [str(STAGE)]
+    assert store.stage_ids() == [str(STAGE)]
     store.remove(STAGE)
     assert sum(files.sizes(root).values()) == 0  # S3 may list an empty folder
 
@@ -154,7 +154,7 @@ def test_a_live_holder_is_respected_and_holders_take_turns(root, monkeypatch):
 
 HOLD = """
 import sys, time
-from study import files, locks
+from study.workspace import files, locks
 with locks.Lock(files.locate(sys.argv[1]), "test").held():
     print(flush=True)
     time.sleep(600)

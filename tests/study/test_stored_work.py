@@ -11,7 +11,7 @@ import requests
 from PIL import Image
 
 import study
-from study.mlflow_database import local_uri
+from study.tracking.database import local_uri
 from tests.cohorts import from_folder, write_cohort
 from tests.processes import BIN, free_port, running
 from tests.study.test_tracking import runs_of

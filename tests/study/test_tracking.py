@@ -17,9 +17,9 @@ import pytest
 import requests
 
 import study
-from study.conclusion import conclude
 from study.data.phantom import frames
-from study.mlflow_database import local_uri
+from study.runner.finalists import conclude
+from study.tracking.database import local_uri
 from tests.cohorts import from_folder, write_cohort
 from tests.processes import BIN, free_port, running, until
 from tests.servers import mlflow_server
@@ -141,7 +141,7 @@ def test_training_goes_on_while_the_server_is_down_and_the_same_run_catches_up(w
         found = client.get_experiment_by_name("smoke")
         return client.search_runs([found.experiment_id], condition) if found else []
 
-    monkeypatch.setattr("study.driver.conclude", conclude_when_allowed)
+    monkeypatch.setattr("study.runner.driver.conclude", conclude_when_allowed)
     with ThreadPoolExecutor() as pool, ExitStack() as at_the_end:
         at_the_end.callback(may_conclude.set)
         with mlflow_server(tmp_path, port, store):
@@ -186,7 +186,7 @@ def test_mlflow_serves_the_winner_and_grades_a_raw_file_as_the_command_does(smok
 
 
 def test_on_a_network_file_system_sqlite_never_writes_to_the_workspaces_file(smoke, tmp_path, monkeypatch):
-    for module in ("files", "locks", "mlflow_database"):
+    for module in ("workspace.files", "workspace.locks", "tracking.database"):
         monkeypatch.setattr(f"study.{module}.is_on_network", lambda _: True)
     shutil.copytree(smoke.workspace.store.root, tmp_path / "store")
     opened, connect = [], sqlite3.connect

@@ -14,9 +14,9 @@ import pytest
 
 import study
 from search_spaces.study_file import load_settings
-from study.mlflow_database import local_uri
-from study.tracking import tracking_uri
-from study.workspace import Workspace
+from study.tracking.database import local_uri
+from study.tracking.tracker import tracking_uri
+from study.workspace.layout import Workspace
 from tests.processes import free_port, sets
 from tests.servers import answering, postgres
 from tests.tracked import assert_recorded
@@ -101,7 +101,7 @@ def test_a_login_that_may_only_read_is_refused_before_any_training(run, tmp_path
 
 @pytest.mark.parametrize("is_behind_a_proxy", [False, True])
 def test_a_server_that_stays_down_fails_the_run_only_at_its_end(run, untracked, monkeypatch, is_behind_a_proxy):
-    monkeypatch.setattr("study.tracking.LAST_PAUSES", (0,))
+    monkeypatch.setattr("study.tracking.tracker.LAST_PAUSES", (0,))
     conclusion = untracked / "studies/smoke/revision-0/conclusion.json"
     conclusion.unlink()
     with answering(lambda _: (503, "")) as proxy:
@@ -112,7 +112,7 @@ def test_a_server_that_stays_down_fails_the_run_only_at_its_end(run, untracked, 
 
 def test_a_bug_in_export_fails_the_run_with_its_cause_and_the_next_run_stores_the_models(run, untracked, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr("study.export.SIGNATURES", {})
+        broken.setattr("study.export.mlflow_models.SIGNATURES", {})
         code, told = run(untracked)
     assert code == 1 and "KeyError in export.py" in told and "results are safe" in told and "is back" not in told
     assert_catches_up(untracked)
@@ -134,7 +134,7 @@ def test_the_record_and_its_models_stay_where_the_run_began_when_the_folder_chan
     run, untracked, tmp_path, monkeypatch
 ):
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    monkeypatch.setattr("study.driver.Sweep.run", lambda _: monkeypatch.chdir(elsewhere))
+    monkeypatch.setattr("study.runner.driver.Sweep.run", lambda _: monkeypatch.chdir(elsewhere))
     assert run(untracked, "sqlite:///my récord.db")[0] == 0
     assert list(elsewhere.iterdir()) == [] and list(tmp_path.glob("mlruns/**/MLmodel"))
     assert_recorded(study.load("smoke", untracked), f"sqlite:///{tmp_path}/my récord.db")

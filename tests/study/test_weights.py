@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import constants
 
 import study
-from study.weights import Revisions, Weights
+from study.stages.weights import Revisions, Weights
 
 
 @pytest.fixture

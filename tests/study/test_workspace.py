@@ -10,12 +10,12 @@ import pytest
 
 import study
 from study.data.phantom import frames
-from study.workspace import Workspace
+from study.workspace.layout import Workspace
 from tests.processes import program
 
 COMMANDS = """
 import json, sys
-from study.cli import main
+from study.cli.commands import main
 codes = {}
 for words in json.loads(sys.argv[1]):
     sys.argv = ["study", *words, "--workspace", "workspace"]

@@ -7,7 +7,7 @@ from PIL import Image
 import study
 from search_spaces.errors import InputError
 from search_spaces.study_file import load_settings
-from study.plan import checked_graph
+from study.runner.plan import checked_graph
 from tests.cohorts import from_folder
 from tests.drawn import deepened, picture, place, write_dicom, write_pictures
 from tests.study.data.test_leaks import PLAIN
@@ -95,7 +95,7 @@ def test_dicom_files_under_any_name_give_their_pictures_their_patients_and_no_ot
     (images / "DICOMDIR").write_bytes(bytes(128) + b"DICM")
     overrides = PLAIN | {"data.path": images, "splits.folds": 1, "data.image_size": 64, "regressor.steps": 2}
     result = study.run("smoke", tmp_path / "workspace", overrides, quiet=True)
-    packs = [np.load(result.best().stored(part.pack) / "images.npy") for part in result.census.parts.values()]
+    packs = [np.load(result.best().stored(part.pack) / "images.npy") for part in result.membership.parts.values()]
     assert {image.tobytes() for pack in packs for image in pack} == {picture(p, p % 3).tobytes() for p in range(60)}
     assert sorted(map(int, result.record.assignment)) == list(range(30))
     assert not [file for file in result.workspace.root.rglob("*") if file.is_file() and b"Zebulon" in file.read_bytes()]

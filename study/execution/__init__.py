@@ -1,0 +1,1 @@
+"""Computing the stages that the search asks for."""

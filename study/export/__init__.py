@@ -1,0 +1,1 @@
+"""Stored models in MLflow's format and in diffusers' layout."""

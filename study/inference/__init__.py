@@ -1,0 +1,1 @@
+"""Using a finished study's models: grading images, and making sequences."""

@@ -1,0 +1,83 @@
+"""A study as its workspace holds it, finished or not. Reading one starts no Ray and no MLflow."""
+
+from functools import cached_property
+from typing import Any
+
+from analysis.cross_validation import pareto_set
+from search_spaces.errors import InputError
+from search_spaces.settings import Settings
+from study.workspace.layout import Workspace
+from study.workspace.records import Ablation, Conclusion, Configuration, Membership
+
+
+class StoredStudy:
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        self.name, self.workspace, self.folder = name, workspace, workspace.existing(name)
+        record, self.configurations = self.folder.state()
+        assert record
+        self.record, self.settings = record, Settings(**record.settings)
+        self.revision = self.folder.revision(record.revision)
+        self.conclusion = self.revision.conclusion()
+
+    @cached_property
+    def membership(self) -> Membership | None:
+        return self.revision.membership()
+
+    @cached_property
+    def ablation(self) -> Ablation | None:
+        """That of the present winner, if `study ablate` has made one."""
+        found = self.revision.ablation()
+        return found if found and self.conclusion and found.around == self.conclusion.winner.params else None
+
+    def require_membership(self) -> Membership:
+        if self.membership is None:
+            raise InputError(f"census.json of the study {self.name!r} is missing or damaged. `study run` restores it.")
+        return self.membership
+
+    def require_conclusion(self) -> Conclusion:
+        if self.conclusion is None:
+            raise InputError(
+                f"The study {self.name!r} has no winner yet. `study status` shows how far it is; `study run` goes on."
+            )
+        return self.conclusion
+
+    @property
+    def is_concluded(self) -> bool:
+        """Whether it has an answer, and has not been extended since."""
+        has_ended = all(configuration.state != "running" for configuration in self.configurations)
+        return self.conclusion is not None and self.conclusion.configurations == len(self.configurations) and has_ended
+
+    @property
+    def searched(self) -> list[Configuration]:
+        """The search's own configurations, without baselines and arms."""
+        return [own for own in self.configurations if own.role == "search"]
+
+    def pareto(self) -> list[Configuration]:
+        """The search's complete configurations that no other matches on every objective's validation mean."""
+        complete = [own for own in self.searched if own.state == "complete"]
+        merits = [self.settings.merits(own.means()) for own in complete]
+        return [complete[index] for index in pareto_set(merits)]
+
+    def status(self) -> dict[str, Any]:
+        """What `study status --json` prints."""
+        listed: dict[str, list[dict[str, Any]]] = {"search": [], "baseline": [], "arm": []}
+        for own in self.configurations:
+            entry = own.model_dump(include={"number", "arm", "params", "state", "error"})
+            listed[own.role].append(entry | {"folds": len(own.scores), "value": own.value(self.settings.objective)})
+        ledgers, is_active = self.folder.ledgers(), self.folder.is_driven()
+        stages = {kind: {"computed": 0, "reused": 0, "seconds": 0.0} for kind in ("csgan", "diffusion", "regressor")}
+        for kind, tally in (pair for ledger in ledgers for pair in ledger.kinds.items()):
+            total = stages.setdefault(kind, {"computed": 0, "reused": 0, "seconds": 0.0})
+            stages[kind] = {name: value + getattr(tally, name) for name, value in total.items()}
+        running = ledgers[-1].running.values() if is_active and ledgers else []
+        return {
+            "name": self.name,
+            "objective": self.settings.objective,
+            "active": is_active,
+            "concluded": self.is_concluded,
+            "configurations": listed["search"],
+            "baselines": listed["baseline"],
+            "arms": listed["arm"],
+            "stages": stages,
+            "running": [{"kind": own.kind, "share": own.share} for own in running if own.share],
+        }

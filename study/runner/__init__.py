@@ -1,0 +1,1 @@
+"""One run of a study: planning, resuming, driving the sweep, and testing the finalists."""

@@ -1,0 +1,220 @@
+"""Everything that can be known, and refused, before Ray starts."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from search_spaces.errors import InputError, listing
+from search_spaces.settings import Settings
+from search_spaces.space import Params, Space, condition, landmarks
+from study.data.cohort import Cohort, read_cohort
+from study.data.folds import TEST, Division, divide
+from study.data.history import History
+from study.data.scaling import find_value_range
+from study.data.shapes import require_uninformative_shapes
+from study.data.twin_groups import TooManyTwins
+from study.data.twins import as_array
+from study.runner.check_sheets import save_check_sheet
+from study.runner.finalists import final_stages
+from study.runner.resume import incomparable_changes
+from study.search.proposals import BASELINE, Search, arm_candidates
+from study.stages.backbones import try_backbone
+from study.stages.graph import FoldGraph, Graph, require_generator
+from study.stages.weights import Revisions, Weights
+from study.workspace.former_keys import former_keys
+from study.workspace.layout import Workspace, picture_name
+from study.workspace.records import Configuration, StudyRecord
+from study.workspace.stage import Stage, digest, walk
+from trainables.value_range import ValueRange
+
+CONTEXTS = 24
+MOST_FORESEEN = 200
+TWINS_SHOWN = 6
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    workspace: Workspace
+    graph: Graph
+    record: StudyRecord | None
+    """The study as it was last run."""
+    configurations: Sequence[Configuration]
+    found: tuple[StudyRecord | None, list[Configuration]]
+    """The study's records as they lay when this was planned."""
+    history: History
+
+    @cached_property
+    def foreseen(self) -> list[Configuration]:
+        """The configurations so far and a guess at the rest: the search's choices depend on scores yet to come."""
+        search = Search(self.settings, self.graph, self.configurations, self.workspace.store, blind=True)
+        for _ in range(MOST_FORESEEN):
+            if not search.propose():
+                break
+        return search.configurations
+
+    @cached_property
+    def work(self) -> list[Stage]:
+        """About the stages that a run would compute."""
+        wanted: list[Stage] = []
+        finalists: dict[tuple[str, str | None], Settings] = {}
+        metric, objective = self.settings.metric, self.settings.objective
+
+        def merit(own: Configuration) -> float:
+            value = own.value(objective)
+            return -math.inf if value is None else metric.merit(value)
+
+        # The leaders so far stand in for the finalists.
+        for own in sorted(self.foreseen, key=merit, reverse=True):
+            if own.state in ("running", "complete") or own.retry:
+                settings = self.settings.configured(own.params)
+                if own.state != "complete":
+                    wanted += [stage for stages in self.graph.targets(settings) for stage in stages]
+                finalists.setdefault((own.role, own.arm), settings)
+        finalists.setdefault(("baseline", None), self.settings.configured(BASELINE))
+        for settings in finalists.values():
+            wanted += [s for fold in self.graph.folds(settings) for group in final_stages(fold) for s in group]
+        return list(walk(wanted, self.workspace.store.has).values())
+
+    def planned(self) -> dict[str, int]:
+        return dict(sorted(Counter(stage.kind for stage in self.work).items()))
+
+
+def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
+    """Raises InputError for whatever would otherwise stop the study later. With `download`, weights must be had."""
+    folder = workspace.study(settings.name)
+    record, configurations = found = folder.state()
+    kept = record
+    if record and (changes := incomparable_changes(record, configurations, settings)):
+        if folder.looks(present_arms=()) or any(own.scores for own in configurations):
+            raise InputError(
+                f"The study {settings.name!r} was run with other settings, and its scores would not be comparable. "
+                f"Undo the change, or add --set name=NEW_NAME, which reuses every stage that it can:{listing(changes)}"
+            )
+        # It was stopped before its first score, so there is nothing to protect.
+        record, configurations, kept = record.model_copy(update={"revision": record.revision + 1}), [], None
+    history = History.load(folder, kept, workspace.store)
+    claimed = folder.revision(kept.revision).claimed_ids if kept else set
+    try:
+        graph = checked_graph(settings, kept, download, history, former_keys(workspace, claimed))
+    except TooManyTwins as error:
+        shown = enumerate(error.thumbnails[:TWINS_SHOWN], 1)
+        columns = {f"picture {number}": as_array(twins[:TWINS_SHOWN])[..., None] for number, twins in shown}
+        title = "Each column is taken for one picture"
+        sheet = save_check_sheet(columns, title, workspace, picture_name(settings.name, "twins"))
+        raise InputError(f"{error}\nLook at them in {sheet}." if sheet else str(error)) from None
+    return Plan(settings, workspace, graph, record, configurations, found, history)
+
+
+def needed_weights(settings: Settings) -> list[Weights]:
+    return list(checked_graph(settings, None, download=False).revisions.known)
+
+
+def checked_graph(
+    settings: Settings,
+    record: StudyRecord | None,
+    download: bool,
+    history: History | None = None,
+    former_keys: Mapping[str, str] = {},
+) -> Graph:
+    """`record` and `history` are those of the study's earlier runs, if it has had any."""
+    cohort, division = _read_data(settings, record, history or History())
+    graph = Graph(settings, cohort, division, Revisions(download), former_keys)
+    _check_space(graph, settings, settings.search.space, "search.space")
+    for name, arm in settings.arms.items():
+        try:
+            _check_space(graph, settings.configured(arm.set), settings.arm_space(name), "space")
+            arm_candidates(settings, name)
+        except InputError as error:
+            raise InputError(f"arms: {name}: {error}") from None
+    return graph
+
+
+def _read_data(settings: Settings, record: StudyRecord | None, history: History) -> tuple[Cohort, Division]:
+    """What a study found in its images at its first run, their channels and their range of values, stays."""
+    recorded = record.preprocessing if record else {}
+    cohort = read_cohort(settings.data, history.of_files(), recorded.get("channels"))
+    if settings.data.aspect != "crop" and not settings.data.shape_may_predict:
+        require_uninformative_shapes(cohort)
+    division = divide(cohort, settings.splits, record.assignment if record else None, history.earlier_parts(cohort))
+    preprocessing = cohort.preprocessing
+    if preprocessing.value_range == "auto":
+        if isinstance(frozen := recorded.get("value_range"), list):
+            value_range: ValueRange = frozen[0], frozen[1]
+        else:
+            untested = [row for row in cohort.rows if division.assignment[row.patient] != TEST]
+            value_range = find_value_range(cohort.rows, untested)
+        preprocessing = replace(preprocessing, value_range=value_range)
+    return replace(cohort, preprocessing=preprocessing, notes=[*cohort.notes, *division.notes]), division
+
+
+def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> None:
+    """Each value must be one that can run, and each setting must be able to change the objective's key."""
+    options = {name: landmarks(name, dimension) for name, dimension in space.items()}
+    first = {name: own[0] for name, own in options.items()}
+    enabling = {n: first | {k: own[0] for k, own in condition(space[n]).items() if k in space} for n in space}
+    for point in [first, *(enabling[name] | {name: v} for name, own in options.items() for v in _few(own, 50))]:
+        try:
+            configured = settings.configured(settings.applicable(point, space))
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        _check_configuration(graph, configured)
+
+    def key(point: Params) -> str | None:
+        try:
+            configured = settings.configured(settings.applicable(point, space))
+            return digest(list(map(str, FoldGraph(graph, configured, 0).objective())))
+        except InputError:
+            return None
+
+    chooser = random.Random(0)
+    contexts = [first, *({name: chooser.choice(own) for name, own in options.items()} for _ in range(CONTEXTS))]
+    for name, own in options.items():
+        keys = (
+            {key(context | {name: value}) for value in _few(own, 4)} - {None} for context in [*contexts, enabling[name]]
+        )
+        if len({str(settings.canonical(first | {name: v})[name]) for v in _few(own, 4)}) > 1 and all(
+            len(k) < 2 for k in keys
+        ):
+            raise InputError(
+                f"{where}: {name} cannot affect the objective {settings.objective}, because no stage that leads to it "
+                f"reads that setting here (augmentation.source is {settings.augmentation.source}). Take it out of the "
+                "space."
+            )
+
+
+def _few(options: list[object], most: int) -> list[object]:
+    return options if len(options) <= most else [*options[: most - 1], options[-1]]
+
+
+def _check_configuration(graph: Graph, settings: Settings) -> None:
+    require_generator(settings)
+    # Building the stages also finds the weights and the synthetic folders.
+    stages = walk(stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group)
+    _check_sizes(settings, stages.values())
+    for own in (settings.regressor, *settings.judges()):
+        try_backbone(own, graph.cohort.preprocessing, graph.revisions)
+
+
+def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:
+    size, kinds = settings.data.image_size, {stage.kind for stage in stages}
+    csgan, diffusion = settings.csgan, settings.diffusion
+    latent = diffusion.pretrained or diffusion.vae
+    shrinks = {
+        "csgan": (csgan.patch << csgan.depth, "csgan.depth or csgan.patch"),
+        "diffusion": (8 if latent else diffusion.patch, "diffusion.patch"),
+    }
+    for kind in kinds & set(shrinks):
+        factor, cause = shrinks[kind]
+        smallest = factor * (2 if kind == "csgan" else 1 if diffusion.pretrained else 2 ** len(diffusion.widths))
+        if size % factor or size < smallest:
+            raise InputError(
+                f"data.image_size: {size} must be a multiple of {factor}, and at least {smallest}, for the {kind} "
+                f"model. Change it, or make the model shallower ({cause})."
+            )
+        batch, workers = getattr(settings, kind).batch_size, settings.resources.of(kind).workers
+        if isinstance(workers, int) and batch % workers:
+            raise InputError(f"{kind}.batch_size: {batch} cannot be shared by {workers} workers. Make it a multiple.")

@@ -1,0 +1,1 @@
+"""Where results and records are kept: keys, the store, locks and files."""

@@ -1,0 +1,129 @@
+"""One holder at a time, also across machines, and a holder that has died blocks nobody.
+
+Network file systems and S3 have no lock to rely on, so the holder keeps rewriting a numbered lease. Whoever sees it
+stand still takes the next number, which only one can create. No clocks are compared.
+"""
+
+import _thread
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from study.workspace.files import Location, create, is_on_network, read
+
+BEAT_SECONDS = 2
+DEAD_SECONDS = 15
+RELEASED = b"released"
+LEASES = ".leases"
+
+
+class Held(Exception):
+    """Another process has the lock, and is alive."""
+
+
+@contextmanager
+def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Call `action` in a thread, every so many seconds, for the length of the block. A failed call ends nothing."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(seconds):
+            try:
+                action()
+            except Exception:  # not only OSError: botocore's connection errors are none
+                logging.getLogger(__name__).debug("a repeated action failed, and the next may not", exc_info=True)
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+@dataclass(frozen=True)
+class Lock:
+    folder: Location
+    name: str
+
+    @contextmanager
+    def held(self, wait: bool = True) -> Iterator[None]:
+        """Raises Held if it must not `wait`. A holder that was taken for dead is interrupted, as by Ctrl-C."""
+        if isinstance(self.folder, Path):
+            self._leases.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            if kernel := self._kernel_lock():
+                try:
+                    stack.enter_context(kernel.acquire(timeout=-1 if wait else 1))
+                except Timeout:
+                    raise Held from None
+            lease = self._take(wait)
+
+            def beat() -> None:
+                lease.write_bytes(self._signature())
+                if self._latest()[0] > int(lease.name):
+                    _thread.interrupt_main()
+
+            try:
+                with repeating(beat, BEAT_SECONDS):
+                    yield
+            finally:
+                with suppress(Exception):  # a lease that is not released stands still, and is then taken over
+                    lease.write_bytes(RELEASED)
+
+    def seems_held(self) -> bool:
+        """An answer at once, for people. It trusts the holder's clock."""
+        content = self._latest()[1]
+        if (kernel := self._kernel_lock()) and self._is_over(content):
+            try:
+                with kernel.acquire(timeout=0):
+                    return False
+            except OSError as error:  # a workspace may be read-only
+                return isinstance(error, Timeout)
+        return content != RELEASED and time.time() - float(content.partition(b" ")[0] or time.time()) < DEAD_SECONDS
+
+    @property
+    def _leases(self) -> Location:
+        return self.folder / f"{self.name}{LEASES}"
+
+    def _kernel_lock(self) -> FileLock | None:
+        """On this machine's own disk, it dies with its process and spares the wait."""
+        is_own = isinstance(self.folder, Path) and not is_on_network(self.folder)
+        return FileLock(f"{self.folder}/{self.name}.lock") if is_own else None
+
+    def _signature(self) -> bytes:
+        return f"{time.time()} {socket.gethostname()}".encode()
+
+    def _is_over(self, content: bytes) -> bool:
+        """To one who has the kernel's lock, any lease from this machine is a dead process's."""
+        is_ours = content.partition(b" ")[2] == socket.gethostname().encode()
+        return content == RELEASED or (is_ours and self._kernel_lock() is not None)
+
+    def _latest(self) -> tuple[int, bytes]:
+        while numbers := [int(file.name) for file in self._leases.glob("[0-9]*")]:
+            with suppress(FileNotFoundError):
+                return max(numbers), read(self._leases / str(max(numbers)))
+        return 0, RELEASED
+
+    def _take(self, wait: bool) -> Location:
+        seen, since = self._latest(), time.monotonic()
+        while True:
+            number, content = seen
+            if self._is_over(content) or time.monotonic() - since > DEAD_SECONDS:
+                lease = self._leases / str(number + 1)
+                if create(lease, self._signature()) and self._latest()[0] == number + 1:
+                    (self._leases / str(number)).unlink(missing_ok=True)
+                    return lease
+            time.sleep(0.2)
+            if (now := self._latest()) != seen:
+                if not wait and not self._is_over(now[1]):
+                    raise Held
+                seen, since = now, time.monotonic()
