@@ -1,1 +1,1 @@
-"""The cohort: reading it, splitting it by patient and packing its images."""
+"""Read the cohort, split it by patient and pack its images."""

@@ -1,4 +1,4 @@
-"""The cohort: every distinct image with its patient and grade, known by its content and not by its path."""
+"""Read the cohort: every distinct image with its patient and grade, known by its content and not by its path."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,19 +21,21 @@ from study.data.patients import PatientFinder
 from study.data.rows import Listed, Side
 from study.data.sets import Sets
 from study.data.twin_groups import TooManyTwins, join_patients, oversized_group
-from study.data.twins import are_blank, find_twins, twin_sets
+from study.data.twins import find_twins, is_blank, twin_sets
 from trainables.decoding import UNREADABLE, read_image_file
 from trainables.preprocessing import Preprocessing
 from trainables.value_range import ValueRange
 
 MOST_COLOUR_IN_GREY = 0.01
 LEAST_KEPT_BY_PRESETS_CROP = 1 / 3
-KEPT_COPY: dict[Side, int] = {"train": 0, "validation": 1, "test": 2, None: 3}
-"""Which of an image's equal copies is kept: one that was marked for training leaves the held-out sets."""
+COPY_PRIORITY: dict[Side, int] = {"train": 0, "validation": 1, "test": 2, None: 3}
+"""Of an image's equal copies, the lowest here is kept. So one that was marked for training leaves the held-out sets."""
 
 
 @dataclass(frozen=True)
 class Row:
+    """A row is one image of the cohort, with its patient, its grade and the set that the data puts it in."""
+
     digest: str
     source: Path | phantom.Frame
     patient: str
@@ -46,6 +48,7 @@ class Row:
         return str(self.source)
 
     def pixels(self, preprocessing: Preprocessing) -> np.ndarray:
+        """Load or draw the image, and return it as the models see it."""
         if isinstance(self.source, Path):
             return preprocessing.load(self.source)
         return preprocessing(self.source.render(preprocessing.size))
@@ -53,28 +56,31 @@ class Row:
 
 @dataclass(frozen=True)
 class Cohort:
+    """A cohort holds the distinct images of a study, and what was found while reading them."""
+
     rows: Sequence[Row]
-    """In the order of their digests, which no renaming or moving changes."""
+    """The rows are in the order of their digests, which no renaming or moving changes."""
     grades: Sequence[str]
     preprocessing: Preprocessing
     notes: Sequence[str] = ()
-    """What was left out or decided, and why."""
+    """The notes tell the user what was left out or decided, and why."""
     left_out: Mapping[str, int] = field(default_factory=dict)
-    """How many files were left out, by reason. It names no file."""
+    """This counts the files that were left out, by reason. It names no file."""
     groups: Mapping[str, str] = field(default_factory=dict)
-    """For each patient whom twins join to others, the first of them."""
+    """This maps each patient whom twins join to others to the first patient of that group."""
     twins: int = 0
-    """How many images have a twin under another patient."""
+    """This many images have a twin under another patient."""
     copied_from: Mapping[Side, int] = field(default_factory=dict)
-    """For each of the data's own sets, how many of its files were dropped as copies of images in an earlier set."""
+    """For each of the data's own sets, this counts the files dropped as copies of images in an earlier set."""
     tests_on_validation: bool = False
-    """Whether the rows of the test set are those that the data calls its validation set."""
+    """This is true if the rows of the test set are those that the data calls its validation set."""
 
     def grade_counts(self) -> dict[str, int]:
         counts = Counter(row.grade for row in self.rows)
         return {name: counts[grade] for grade, name in enumerate(self.grades)}
 
     def group_of(self, patient: str) -> str:
+        """Return the patient's group of twins. A patient without twins is a group alone."""
         return self.groups.get(patient, patient)
 
 
@@ -93,51 +99,90 @@ def read_cohort(data: Data, known: Mapping[str, Inspection] = {}, channels: int 
         )
     if data.crop == LIMUC_CROP:
         _require_frames_like_limucs(cohort.rows)
-    return _with_twins(_with_channels(cohort, data.channels or channels), copies, data.largest_twin_group)
+    cohort = _with_channels(cohort, data.channels or channels)
+    return _with_twins(cohort, copies, data.largest_twin_group)
 
 
 def read_distinct(data: Data, known: Mapping[str, Inspection] = {}) -> tuple[Cohort, list[list[Row]]]:
-    """The images of a folder or manifest with equal pixels counted once, and each set of such equal copies."""
-    images, unwanted, passed_over = _list_images(data)
+    """Read a folder or manifest. Return a cohort in which equal pixels count once, and each set of equal copies."""
+    images, excluded_images, skipped_files = _list_images(data)
     ranks, grades = rank_grades(images, data.grades)
     preprocessing = _preprocessing(data)
     inspections = for_each_image(
         lambda image: inspect_file(image.file, preprocessing, known), images, lambda image: image.origin
     )
-    # An image that is its own patient goes by its name, so that it keeps its part if its grade is corrected.
-    named_contents = {(image.file.name, found.digest) for image, found in zip(images, inspections, strict=True)}
-    namesakes = Counter(name for name, _ in named_contents)
-    rows = []
-    for image, found in zip(images, inspections, strict=True):
-        patient = image.patient or (image.file.name if namesakes[image.file.name] == 1 else found.digest)
-        rows.append(Row(found.digest, image.file, patient, ranks[image.label], image.side, found))
+    rows = _make_rows(images, inspections, ranks)
 
-    barred = set(for_each_image(_digest_if_readable, unwanted))  # a copy elsewhere is the same file
-    wanted = [row for row in rows if row.digest not in barred]
-    by_pixels = defaultdict(list)
-    for row in sorted(wanted, key=lambda row: (KEPT_COPY[row.side], row.patient, row.digest)):
-        by_pixels[row.inspection.pixel_digest].append(row)
-    disputed = [same for same in by_pixels.values() if len({row.grade for row in same}) > 1]
-    agreed = [same for same in by_pixels.values() if len({row.grade for row in same}) == 1]
-    kept = sorted((same[0] for same in agreed), key=lambda row: row.digest)
+    # A copy of an excluded file, wherever it lies, is the same file.
+    excluded_digests = set(for_each_image(_digest_if_readable, excluded_images))
+    included = [row for row in rows if row.digest not in excluded_digests]
+    copy_sets = _group_by_pixels(included)
+    disputed = [copies for copies in copy_sets if len({row.grade for row in copies}) > 1]
+    agreed = [copies for copies in copy_sets if len({row.grade for row in copies}) == 1]
+    kept = sorted((copies[0] for copies in agreed), key=lambda row: row.digest)
 
+    excluded_count = len(excluded_images) + len(rows) - len(included)
+    copy_count = sum(map(len, agreed)) - len(kept)
     reasons: dict[str, tuple[int, Sequence[object]]] = {
-        "named by data.exclude, or copies of such": (len(unwanted) + len(rows) - len(wanted), []),
-        "copies with the same pixels, which count once": (sum(map(len, agreed)) - len(kept), []),
-        "under more than one grade": (sum(map(len, disputed)), [" and ".join(map(str, same)) for same in disputed]),
-        **{reason: (len(files), files) for reason, files in passed_over.items()},
+        "named by data.exclude, or copies of such": (excluded_count, []),
+        "copies with the same pixels, which count once": (copy_count, []),
+        "under more than one grade": (sum(map(len, disputed)), [_name_all(copies) for copies in disputed]),
+        **{reason: (len(files), files) for reason, files in skipped_files.items()},
     }
-    left_out = {reason: count for reason, (count, _) in reasons.items() if count}
-    notes = [f"Left out {count} files that are {why}.{listing(reasons[why][1])}" for why, count in left_out.items()]
-    copied_from = Counter(row.side for same in agreed for row in same if row.side != same[0].side)
+    left_out = {}
+    notes = []
+    for reason, (count, examples) in reasons.items():
+        if count:
+            left_out[reason] = count
+            notes.append(f"Left out {count} files that are {reason}.{listing(examples)}")
+
+    copied_from: Counter[Side] = Counter()
+    for kept_copy, *dropped_copies in agreed:
+        copied_from.update(row.side for row in dropped_copies if row.side != kept_copy.side)
     cohort = Cohort(kept, grades, preprocessing, notes, left_out, copied_from=copied_from)
-    return cohort, [same for same in by_pixels.values() if len(same) > 1]
+    return cohort, [copies for copies in copy_sets if len(copies) > 1]
+
+
+def _make_rows(images: Sequence[Listed], inspections: Sequence[Inspection], ranks: Mapping[str, int]) -> list[Row]:
+    inspected = list(zip(images, inspections, strict=True))
+    names_and_digests = {(image.file.name, inspection.digest) for image, inspection in inspected}
+    images_per_name = Counter(name for name, _ in names_and_digests)
+    rows = []
+    for image, inspection in inspected:
+        if image.patient:
+            patient = image.patient
+        elif images_per_name[image.file.name] == 1:
+            # An image that is its own patient goes by its name, so that it keeps its part if its grade is corrected.
+            patient = image.file.name
+        else:
+            patient = inspection.digest
+        rows.append(Row(inspection.digest, image.file, patient, ranks[image.label], image.side, inspection))
+    return rows
+
+
+def _group_by_pixels(rows: Sequence[Row]) -> list[list[Row]]:
+    """Group the rows that have equal pixels. The copy to keep comes first in each group."""
+    by_pixels = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (COPY_PRIORITY[row.side], row.patient, row.digest)):
+        by_pixels[row.inspection.pixel_digest].append(row)
+    return list(by_pixels.values())
+
+
+def _name_all(rows: Sequence[Row]) -> str:
+    return " and ".join(map(str, rows))
 
 
 def _preprocessing(data: Data) -> Preprocessing:
     crop = LIMUC_SIDE if data.crop == LIMUC_CROP else data.crop
     value_range: ValueRange = data.value_range or "auto"
-    return Preprocessing(data.image_size, data.channels or 3, crop, data.aspect, value_range, data.frames == "first")
+    return Preprocessing(
+        size=data.image_size,
+        channels=data.channels or 3,
+        crop=crop,
+        aspect=data.aspect,
+        value_range=value_range,
+        takes_first_frame=data.frames == "first",
+    )
 
 
 def _require_frames_like_limucs(rows: Sequence[Row]) -> None:
@@ -161,29 +206,43 @@ def _phantom_cohort(data: Data) -> Cohort:
 
 
 def _list_images(data: Data) -> tuple[list[Listed], list[Listed], dict[str, list[Path]]]:
-    """The images with their patients and sets, those that `data.exclude` names, and other files by what they are."""
-    path, sets = Path(data.path), Sets(data.sets)
+    """Return the images with their patients and sets, those that `data.exclude` names, and other files by kind."""
+    path = Path(data.path)
+    sets = Sets(data.sets)
     if not path.exists():
         raise InputError(f"data.path: {path} does not exist. Give a folder of grade folders, a manifest or phantom.")
-    images, others = list_folder(path) if path.is_dir() else (list_manifest(path, data, sets), [])
+    if path.is_dir():
+        root = path
+        images, other_files = list_folder(path)
+    else:
+        root = path.parent
+        images = list_manifest(path, data, sets)
+        other_files = []
     if not images:
         raise InputError(f"data.path: {path} has no images. The formats read are {FORMATS}.")
-    finder, unwanted, masks = PatientFinder(images, data), [], set()
+
+    patient_finder = PatientFinder(images, data)
+    excluded_images = []
     if data.exclude:
-        named = excluded(Path(data.exclude), images, path if path.is_dir() else path.parent, finder.patient_of)
-        unwanted = [images[index] for index in named]
-        images = [image for index, image in enumerate(images) if index not in named]
+        excluded_indices = excluded(Path(data.exclude), images, root, patient_finder.patient_of)
+        excluded_images = [images[index] for index in excluded_indices]
+        images = [image for index, image in enumerate(images) if index not in excluded_indices]
+    masks = set()
     if path.is_dir():
         masks = _unwanted_masks(images, path, data)
-        images = sets.by_folders([image for image in images if image.file not in masks], path)
+        images = [image for image in images if image.file not in masks]
+        images = sets.by_folders(images, path)
         if not data.grades:
             require_one_graded_level(path, images)
     sets.require_all_met()
-    return finder.with_patients(images), unwanted, {"masks": sorted(masks), "not images": others}
+    skipped_files = {"masks": sorted(masks), "not images": other_files}
+    return patient_finder.with_patients(images), excluded_images, skipped_files
 
 
 def _unwanted_masks(images: Sequence[Listed], root: Path, data: Data) -> set[Path]:
-    masks = set() if data.masks == "include" else find_masks([image.file for image in images], root)
+    if data.masks == "include":
+        return set()
+    masks = find_masks([image.file for image in images], root)
     if masks and data.masks is None:
         raise InputError(
             f"{len(masks)} files are named like segmentation masks of the images beside them. Set data.masks: exclude "
@@ -199,6 +258,7 @@ def _digest_if_readable(image: Listed) -> str | None:
 
 
 def _with_channels(cohort: Cohort, channels: int | None) -> Cohort:
+    """Settle whether the cohort is grey or in colour, unless `channels` already says so."""
     coloured = [row for row in cohort.rows if row.inspection.has_colour]
     if channels is None:
         channels = 3 if len(coloured) > MOST_COLOUR_IN_GREY * len(cohort.rows) else 1
@@ -210,33 +270,43 @@ def _with_channels(cohort: Cohort, channels: int | None) -> Cohort:
     return replace(cohort, preprocessing=replace(cohort.preprocessing, channels=channels), notes=notes)
 
 
-def _with_twins(cohort: Cohort, copies: Sequence[Sequence[Row]], largest_group: int | None) -> Cohort:
-    rows = cohort.rows
-    pairs = find_twins([row.inspection.thumbnail for row in rows])
-    by_picture = defaultdict(list)
-    for row, picture in zip(rows, twin_sets(len(rows), pairs), strict=True):
-        by_picture[picture].append(row)
-    near_copies = [same for same in by_picture.values() if len(same) > 1]
-    equal_copies = [same for same in copies if not are_blank([same[0].inspection.thumbnail])[0]]
-    shared = [same for same in (*near_copies, *equal_copies) if len({row.patient for row in same}) > 1]
-    groups = join_patients(({row.patient for row in same} for same in shared), largest_group)
+def _with_twins(cohort: Cohort, copy_sets: Sequence[Sequence[Row]], largest_group: int | None) -> Cohort:
+    """Group the patients who share a picture. Raises TooManyTwins if a group is too large to split around."""
+    shared = _pictures_of_several_patients(cohort.rows, copy_sets)
+    groups = join_patients(map(_patients_of, shared), largest_group)
 
-    if largest_group is None and (patients := oversized_group(groups, [row.patient for row in rows])):
-        examples = sorted((same for same in shared if same[0].patient in patients), key=len, reverse=True)
+    if largest_group is None and (patients := oversized_group(groups, [row.patient for row in cohort.rows])):
+        examples = [copies for copies in shared if copies[0].patient in patients]
+        examples.sort(key=len, reverse=True)
         raise TooManyTwins(
             f"Copies of the same pictures join {len(patients)} patients, who hold too many of the images to be kept on "
             "one side of a split. Correct their ids, or list the copies in data.exclude. If they only look alike, set "
             "data.largest_twin_group to the most patients that true copies may join."
-            + listing([" and ".join(map(str, same[:3])) for same in examples], 5),
-            [[row.inspection.thumbnail for row in same] for same in examples],
+            + listing([_name_all(copies[:3]) for copies in examples], 5),
+            [[row.inspection.thumbnail for row in copies] for copies in examples],
         )
-    joining = [same for same in shared if same[0].patient in groups]
-    twins = len({row.source for same in joining for row in same})
+    joining = [copies for copies in shared if copies[0].patient in groups]
+    twin_count = len({row.source for copies in joining for row in copies})
     notes = list(cohort.notes)
     if joining:
         notes.append(
-            f"{twins} files show a picture that another patient has too. The {len(groups)} patients whom they join "
-            f"are kept together, in {len(set(groups.values()))} groups."
-            + listing([" and ".join(map(str, same[:3])) for same in joining], 5)
+            f"{twin_count} files show a picture that another patient has too. The {len(groups)} patients whom they "
+            f"join are kept together, in {len(set(groups.values()))} groups."
+            + listing([_name_all(copies[:3]) for copies in joining], 5)
         )
-    return replace(cohort, groups=groups, twins=twins, notes=notes)
+    return replace(cohort, groups=groups, twins=twin_count, notes=notes)
+
+
+def _pictures_of_several_patients(rows: Sequence[Row], copy_sets: Sequence[Sequence[Row]]) -> list[Sequence[Row]]:
+    """Return the sets of twins, and of equal copies that are not blank, which span more than one patient."""
+    pairs = find_twins([row.inspection.thumbnail for row in rows])
+    by_picture = defaultdict(list)
+    for row, picture in zip(rows, twin_sets(len(rows), pairs), strict=True):
+        by_picture[picture].append(row)
+    near_copies = [copies for copies in by_picture.values() if len(copies) > 1]
+    equal_copies = [copies for copies in copy_sets if not is_blank(copies[0].inspection.thumbnail)]
+    return [copies for copies in (*near_copies, *equal_copies) if len(_patients_of(copies)) > 1]
+
+
+def _patients_of(rows: Sequence[Row]) -> set[str]:
+    return {row.patient for row in rows}

@@ -1,4 +1,4 @@
-"""Images in grade folders, LIMUC's three published layouts among them."""
+"""List the images in grade folders, LIMUC's three published layouts among them."""
 
 import os
 import re
@@ -21,30 +21,38 @@ LIMUC_BY_PATIENT = "patient_based_classified_images"
 
 
 def list_folder(root: Path) -> tuple[list[Listed], list[Path]]:
-    """Every image, graded by the folder that holds it, and the files that are not images."""
-    images, others = [], []
-    for count, file in enumerate(_files(root)):
+    """Return every image, graded by the folder that holds it, and the files that are not images."""
+    images = []
+    other_files = []
+    for count, file in enumerate(_walk_files(root)):
         if count == MAX_IMAGES:
             raise InputError(f"{root} holds more than {MAX_IMAGES:,} files. Point data.path at the cohort alone.")
-        if not is_image_file(file):
-            others.append(file)
-            continue
-        patient = None
-        if named := LIMUC_NAME.match(file.name):
-            patient = named[1]
-        elif file.parts[-4:-3] == (LIMUC_BY_PATIENT,):
-            patient = file.parts[-3]
-        images.append(Listed(file, file.parent.name, patient, None, str(file)))
-    return images, others
+        if is_image_file(file):
+            images.append(Listed(file, file.parent.name, _limuc_patient(file), side=None, origin=str(file)))
+        else:
+            other_files.append(file)
+    return images, other_files
+
+
+def _limuc_patient(file: Path) -> str | None:
+    """Return the patient that LIMUC puts in a file's name, or in the folder above its grade's."""
+    if match := LIMUC_NAME.match(file.name):
+        return match[1]
+    if file.parts[-4:-3] == (LIMUC_BY_PATIENT,):
+        return file.parts[-3]
+    return None
 
 
 def is_image_file(file: Path) -> bool:
-    """A volume counts too, so that reading it refuses it by name."""
+    """Tell whether the file is an image. A volume counts too, so that reading it refuses it by name."""
     return file.suffix.lower() in SUFFIXES or bool(volume_format(file.name)) or is_dicom_file(file)
 
 
 def is_dicom_file(file: Path) -> bool:
-    """Hospitals export them under any name, such as `IM0001`, so a file of no known suffix is looked into."""
+    """Tell whether the file is DICOM.
+
+    Hospitals export them under any name, such as `IM0001`, so a file of no known suffix is looked into.
+    """
     if file.suffix.lower() in SUFFIXES or not file.is_file():
         return False
     with suppress(OSError), file.open("rb") as opened:
@@ -52,20 +60,21 @@ def is_dicom_file(file: Path) -> bool:
     return file.suffix.lower() in DICOM_SUFFIXES
 
 
-def _files(root: Path) -> Iterator[Path]:
+def _walk_files(root: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}. Make it readable, or move it away.")
 
-    def wanted(names: list[str]) -> list[str]:
+    def without_clutter(names: list[str]) -> list[str]:
         return sorted(name for name in names if not name.startswith(".") and name.lower() not in CLUTTER)
 
-    seen = set()
+    visited = set()
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         if len(Path(folder).parts) - len(root.parts) > MAX_DEPTH:
             raise InputError(f"{folder} lies more than {MAX_DEPTH} folders deep. Point data.path nearer the images.")
-        if MARKER in names and STORE in folders:  # its pictures are no data
+        if MARKER in names and STORE in folders:  # This is a workspace, whose pictures are no data.
             folders[:] = [name for name in folders if not is_workspace_folder(name)]
             names = [name for name in names if is_image_file(Path(folder, name))]
-        seen.add(Path(folder).resolve())
-        folders[:] = [name for name in wanted(folders) if Path(folder, name).resolve() not in seen]  # links can loop
-        yield from (Path(folder, name) for name in wanted(names))
+        visited.add(Path(folder).resolve())
+        # Links can loop, so no folder is entered again.
+        folders[:] = [name for name in without_clutter(folders) if Path(folder, name).resolve() not in visited]
+        yield from (Path(folder, name) for name in without_clutter(names))

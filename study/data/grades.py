@@ -1,8 +1,8 @@
-"""From grades as people write them to ranks 0, 1, 2, ..."""
+"""Turn grades as people write them into ranks 0, 1, 2, ..."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from search_spaces.data import MAX_GRADES
@@ -10,22 +10,27 @@ from search_spaces.errors import InputError
 from study.data.rows import Listed, plain
 
 ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")
+"""This matches a label with one whole number, such as `2`, `2.0`, `Mayo 2` or `2 (moderate)`, and captures it."""
 
 GRADE_WORD = re.compile(r"\W*(grade|mayo|mes|kl|class|score|severity|stage|level)[\W_]*\d.*", re.IGNORECASE)
 
 
 def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
-    """In `2/visit 1/a.png`, either folder could be the grade. Raises InputError unless the inner one says so."""
+    """Raise InputError if either folder could be the grade, as in `2/visit 1/a.png`.
+
+    An inner folder that calls itself a grade, such as `Mayo 1`, settles it.
+    """
     if all(GRADE_WORD.fullmatch(image.label) for image in images):
         return
-    numbers, example = defaultdict(set), {}
+    numbers_by_depth = defaultdict(set)
+    example = {}
     for folder in {image.file.parent for image in images}:
         for depth, name in enumerate(folder.relative_to(root).parts[:-1]):
-            if found := ONE_NUMBER.fullmatch(name):
-                numbers[depth].add(int(found[1]))
+            if match := ONE_NUMBER.fullmatch(name):
+                numbers_by_depth[depth].add(int(match[1]))
                 example[depth] = folder, name
-    for depth, own in numbers.items():
-        if len(own) > 1 and max(own) <= MAX_GRADES:
+    for depth, numbers in numbers_by_depth.items():
+        if len(numbers) > 1 and max(numbers) <= MAX_GRADES:
             folder, name = example[depth]
             raise InputError(
                 f"{folder}: either {folder.name!r} or {name!r} could be the grade. If it is {folder.name!r}, list the "
@@ -34,48 +39,64 @@ def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
 
 
 def rank_among(label: str, names: Sequence[str]) -> int | None:
-    """The label's place among known grades: by its words or else, where the grades are plain numbers, its number."""
-    known, found = [plain(name.strip()) for name in names], _one_number(label)
-    # Neither "visit 2" nor "2b" is surely grade 2.
-    is_number = (
-        found
-        and (GRADE_WORD.fullmatch(label) or found.start(1) == 0)
-        and not found.string[found.end(1) :][:1].isalpha()
-    )
-    spellings = [plain(label.strip()), *([str(int(found[1]))] if found and is_number else [])]
-    return next((known.index(own) for own in spellings if own in known), None)
+    """Find the label among known grades, by its words or else, where the grades are plain numbers, by its number."""
+    known = [plain(name.strip()) for name in names]
+    spellings = [plain(label.strip())]
+    if match := _one_number(label):
+        # Neither "visit 2" nor "2b" is surely grade 2.
+        begins_like_a_grade = GRADE_WORD.fullmatch(label) or match.start(1) == 0
+        letter_follows = _after_number(match)[:1].isalpha()
+        if begins_like_a_grade and not letter_follows:
+            spellings.append(str(int(match[1])))
+    for spelling in spellings:
+        if spelling in known:
+            return known.index(spelling)
+    return None
 
 
 def _one_number(label: str) -> re.Match[str] | None:
-    return ONE_NUMBER.fullmatch(re.sub(r"^(\d(?:[.,]0+)?)E[+-]0+$", r"\1", label.strip()[:200], flags=re.I))
+    """Match a label that holds one whole number. A spreadsheet's `2.00E+00` counts as 2."""
+    without_exponent = re.sub(r"^(\d(?:[.,]0+)?)E[+-]0+$", r"\1", label.strip()[:200], flags=re.IGNORECASE)
+    return ONE_NUMBER.fullmatch(without_exponent)
+
+
+def _after_number(match: re.Match[str]) -> str:
+    return match.string[match.end(1) :]
 
 
 def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[dict[str, int], list[str]]:
-    """Each label's rank, and the grades' names from mild to severe."""
-    origins = {image.label: image.origin for image in reversed(images)}
+    """Return each label's rank, and the grades' names from mild to severe. `order` is `data.grades`."""
+    first_origins = {image.label: image.origin for image in reversed(images)}
     if order:
-        names = [name.strip().casefold() for name in order]
-        if len(set(names)) < len(names):
-            raise InputError(f"data.grades: {list(order)} names a grade twice.")
-        ranks = {}
-        for label, origin in origins.items():
-            if (rank := rank_among(label, order)) is None:
-                raise InputError(f"{origin}: the grade {label!r} is not in data.grades {list(order)}. Correct either.")
-            ranks[label] = rank
-        return ranks, list(order)
+        return _rank_as_listed(first_origins, order), list(order)
+    return _rank_by_number(first_origins)
 
+
+def _rank_as_listed(origins: Mapping[str, str], order: Sequence[str]) -> dict[str, int]:
+    names = [name.strip().casefold() for name in order]
+    if len(set(names)) < len(names):
+        raise InputError(f"data.grades: {list(order)} names a grade twice.")
+    ranks = {}
+    for label, origin in origins.items():
+        if (rank := rank_among(label, order)) is None:
+            raise InputError(f"{origin}: the grade {label!r} is not in data.grades {list(order)}. Correct either.")
+        ranks[label] = rank
+    return ranks
+
+
+def _rank_by_number(origins: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
     numbers: dict[str, int] = {}
-    worded: dict[int, str] = {}
+    ending_by_number: dict[int, str] = {}
     for label, origin in sorted(origins.items()):
-        if not (found := _one_number(label)):
+        if not (match := _one_number(label)):
             raise InputError(
                 f"{origin}: {label!r} is not one whole-numbered grade. Give each image a grade, or a folder, such as "
                 "'2' or 'Mayo 2', or list the grades from mild to severe in data.grades."
             )
-        numbers[label] = int(found[1])
+        numbers[label] = int(match[1])
         # "2a" and "2b" may well be two grades, where "2", "Mayo 2" and "2.0" are one.
-        ending = re.sub(r"[\W\d_]", "", found.string[found.end(1) :]).casefold()
-        if ending and worded.setdefault(numbers[label], ending) != ending:
+        ending = re.sub(r"[\W\d_]", "", _after_number(match)).casefold()
+        if ending and ending_by_number.setdefault(numbers[label], ending) != ending:
             raise InputError(f"{origin}: {label!r} shares its number with another grade. List them all in data.grades.")
     scale = sorted(set(numbers.values()))
     if not 2 <= len(scale) <= MAX_GRADES:
@@ -83,9 +104,10 @@ def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[
             f"The data has {len(scale)} different grades ({', '.join(map(str, scale[:12]))}), and a study takes 2 to "
             f"{MAX_GRADES}. An image's grade is the name of the folder that holds it, or the manifest's grade column."
         )
-    if absent := next((low + 1 for low in scale[:-1] if low + 1 not in scale), None):
+    if gaps := [number + 1 for number in scale[:-1] if number + 1 not in scale]:
         raise InputError(
-            f"No image has grade {absent}, though the grades are {scale}. Add them, or list the grades in data.grades "
+            f"No image has grade {gaps[0]}, though the grades are {scale}. Add them, or list the grades in data.grades "
             "to treat them as evenly spaced."
         )
-    return {label: number - scale[0] for label, number in numbers.items()}, [str(number) for number in scale]
+    ranks = {label: number - scale[0] for label, number in numbers.items()}
+    return ranks, [str(number) for number in scale]

@@ -1,4 +1,4 @@
-"""Images listed in a table with the columns `path`, `patient` and `grade`, and perhaps `split`."""
+"""List the images of a table with the columns `path`, `patient` and `grade`, and perhaps `split`."""
 
 import itertools
 import re
@@ -15,68 +15,96 @@ from study.data.sets import Sets, find_split_column
 from study.data.tables import WORKBOOKS, Rows, TableRow, readings
 
 HEADER_WITHIN = 50
+"""The header must be among this many first rows."""
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+")
 
 
 def list_manifest(file: Path, data: Data, sets: Sets | None = None) -> list[Listed]:
-    """Paths are relative to the manifest. Every cell is text, so an id keeps its leading zeros.
+    """List a manifest's images. Paths are relative to it, and every cell is text, so an id keeps its leading zeros.
 
     Without `sets`, it is not a study's cohort. It then needs only paths, and may have the usual headings in place of
     the mapped ones.
     """
     is_cohort = sets is not None
-    headings = data.columns.model_dump(exclude_none=True)
-    roles = {_heading(heading): role for role, heading in headings.items()}
-    roles = roles if is_cohort else {role: role for role in roles.values()} | roles
-    header, table = _find_table(file, roles, ("path", "grade") if is_cohort else ("path",))
-    places = {role: header.index(heading) for heading, role in roles.items() if heading in header}
-    for role, heading in headings.items() if is_cohort else ():
-        if role not in places and heading != role:
-            raise InputError(f"data.columns.{role}: {file} has no column {heading!r}. Correct either.")
-    rows = _image_rows(file, table, places, roles, data)
+    # A column's role is what it holds: the path, the patient, the grade or the split.
+    heading_by_role = data.columns.model_dump(exclude_none=True)
+    role_by_heading = {_heading(heading): role for role, heading in heading_by_role.items()}
+    if not is_cohort:
+        usual_headings = {role: role for role in role_by_heading.values()}
+        role_by_heading = usual_headings | role_by_heading
+    needed_roles = ("path", "grade") if is_cohort else ("path",)
+    header, table = _find_table(file, role_by_heading, needed_roles)
+    columns = {role: header.index(heading) for heading, role in role_by_heading.items() if heading in header}
+    if is_cohort:
+        for role, heading in heading_by_role.items():
+            if role not in columns and heading != role:
+                raise InputError(f"data.columns.{role}: {file} has no column {heading!r}. Correct either.")
+    rows = _image_rows(file, table, columns, role_by_heading, data)
 
-    filled = [role for role in ("path", "patient", "grade") if role in places and (is_cohort or role == "path")]
-    finder, images, faults = _Finder(file.parent), [], []
-    for row in rows:
-        cell = {role: _cell(row, index) for role, index in places.items()}
-        if plain(cell.get("patient", "")) in NO_ID:
-            cell["patient"] = ""
-        if any(row.cells[len(header) :]) and file.suffix.lower() not in WORKBOOKS:
-            faults.append(f"{row.origin}: more cells than headings; quote any value that holds the separator")
-        elif empty := [role for role in filled if not cell[role]]:
-            faults.append(f"{row.origin}: no {' or '.join(empty)}")
-        elif re.fullmatch(r"\d[.,]\d+E\+\d+", cell.get("patient", "")):
-            faults.append(
-                f"{row.origin}: a spreadsheet has rounded the id {cell['patient']}; export that column as text"
-            )
-        else:
-            images.append(
-                Listed(finder.find(cell["path"]), cell.get("grade", ""), cell.get("patient"), None, row.origin)
-            )
-    if faults:
-        raise InputError(f"Complete or remove these rows:{listing(faults)}")
+    roles_to_fill = ("path", "patient", "grade") if is_cohort else ("path",)
+    images = _read_rows(file, rows, len(header), columns, roles_to_fill)
     if sets is None or data.columns.split is None:
         return images
 
-    split = places.get("split")
-    if split is None:
-        others = {heading: index for index, heading in enumerate(header) if index not in places.values()}
-        values = {heading: {_cell(row, index) for row in rows} for heading, index in others.items()}
-        if (heading := find_split_column(values, file)) is None:
-            return sets.by_listed_folders(images, file)
-        split = others[heading]
-    sides = sets.of_column({_cell(row, split) for row in rows}, f"The column {header[split]!r} of {file}")
-    return [replace(image, side=sides[_cell(row, split)]) for image, row in zip(images, rows, strict=True)]
+    split_column = columns.get("split")
+    if split_column is None:
+        split_column = _unmapped_split_column(file, header, rows, columns)
+    if split_column is None:
+        return sets.by_listed_folders(images, file)
+    set_names = [_cell(row, split_column) for row in rows]
+    sides = sets.of_column(set(set_names), f"The column {header[split_column]!r} of {file}")
+    return [replace(image, side=sides[name]) for image, name in zip(images, set_names, strict=True)]
+
+
+def _read_rows(
+    file: Path, rows: Sequence[TableRow], header_width: int, columns: Mapping[str, int], roles_to_fill: Sequence[str]
+) -> list[Listed]:
+    """Return an image for each row. Raises one InputError that lists every faulty row."""
+    finder = _FileFinder(file.parent)
+    images = []
+    faults = []
+    for row in rows:
+        cells = {role: _cell(row, index) for role, index in columns.items()}
+        if plain(cells.get("patient", "")) in NO_ID:
+            cells["patient"] = ""
+        patient = cells.get("patient")
+        if any(row.cells[header_width:]) and file.suffix.lower() not in WORKBOOKS:
+            faults.append(f"{row.origin}: more cells than headings; quote any value that holds the separator")
+        elif empty_roles := [role for role in roles_to_fill if role in columns and not cells[role]]:
+            faults.append(f"{row.origin}: no {' or '.join(empty_roles)}")
+        elif patient and ROUNDED_ID.fullmatch(patient):
+            faults.append(f"{row.origin}: a spreadsheet has rounded the id {patient}; export that column as text")
+        else:
+            image_file = finder.find(cells["path"])
+            images.append(Listed(image_file, cells.get("grade", ""), patient, side=None, origin=row.origin))
+    if faults:
+        raise InputError(f"Complete or remove these rows:{listing(faults)}")
+    return images
+
+
+def _unmapped_split_column(
+    file: Path, header: Sequence[str], rows: Sequence[TableRow], columns: Mapping[str, int]
+) -> int | None:
+    """Return the index of a column that has no role, but plainly gives the sets."""
+    other_columns = {heading: index for index, heading in enumerate(header) if index not in columns.values()}
+    values_by_heading = {}
+    for heading, index in other_columns.items():
+        values_by_heading[heading] = {_cell(row, index) for row in rows}
+    split_heading = find_split_column(values_by_heading, file)
+    return None if split_heading is None else other_columns[split_heading]
 
 
 def _image_rows(
-    file: Path, table: Rows, places: Mapping[str, int], roles: Mapping[str, str], data: Data
+    file: Path, table: Rows, columns: Mapping[str, int], role_by_heading: Mapping[str, str], data: Data
 ) -> list[TableRow]:
-    """Without empty rows, the header where two exports were joined, and hidden rows if they are to be left out."""
+    """Drop empty rows, the header where two exports were joined, and hidden rows if they are to be left out."""
 
     def is_header(row: TableRow) -> bool:
-        return len(places) > 1 and all(roles.get(_heading(_cell(row, index))) == role for role, index in places.items())
+        roles_named = (role_by_heading.get(_heading(_cell(row, index))) == role for role, index in columns.items())
+        return len(columns) > 1 and all(roles_named)
 
-    rows = list(itertools.islice((row for row in table if any(row.cells) and not is_header(row)), MAX_IMAGES + 1))
+    filled_rows = (row for row in table if any(row.cells) and not is_header(row))
+    rows = list(itertools.islice(filled_rows, MAX_IMAGES + 1))
     if len(rows) > MAX_IMAGES:
         raise InputError(f"{file} has more than {MAX_IMAGES:,} rows, the most that a study takes.")
     if data.hidden_rows is None and (hidden := [row.origin for row in rows if row.is_hidden]):
@@ -95,63 +123,87 @@ def _heading(text: str) -> str:
     return " ".join(plain(text).replace("_", " ").split())
 
 
-def _find_table(file: Path, roles: dict[str, str], needed: Sequence[str]) -> tuple[list[str], Rows]:
-    """The header, and the rows below it."""
-    found, tops = [], []
+def _find_table(file: Path, role_by_heading: dict[str, str], needed_roles: Sequence[str]) -> tuple[list[str], Rows]:
+    """Return the header, and the rows below it, from the sheet or the separator that gives the needed columns."""
+    tables = []
+    top_rows = []
     for rows in readings(file):
         with suppress(InputError):  # with the wrong separator, a quotation mark can seem left open
             for origin, cells, _ in itertools.islice(rows, HEADER_WITHIN):
                 header = list(map(_heading, cells))
-                tops.append(list(filter(None, cells)))
-                if set(needed) <= {roles.get(heading) for heading in header}:
-                    found.append((origin, header, rows))
+                top_rows.append(list(filter(None, cells)))
+                if set(needed_roles) <= {role_by_heading.get(heading) for heading in header}:
+                    tables.append((origin, header, rows))
                     break
-    if not found:
-        names = [heading for heading, role in roles.items() if role in (*needed, "patient")]
-        most = max(map(len, tops), default=0)
-        widest = ", ".join(next((own for own in tops if 2 * len(own) > most), [])[:12])[:200]
+    if not tables:
+        names = [heading for heading, role in role_by_heading.items() if role in (*needed_roles, "patient")]
+        most_cells = max(map(len, top_rows), default=0)
+        full_rows = (cells for cells in top_rows if 2 * len(cells) > most_cells)
+        first_full_row = ", ".join(next(full_rows, [])[:12])[:200]
         raise InputError(
             f"{file} has no header row with the columns {', '.join(names)}. Name them so, or map yours, as in "
-            f"data.columns: {{path: File, patient: ID, grade: Score}}. Its first full row is: {widest}"
+            f"data.columns: {{path: File, patient: ID, grade: Score}}. Its first full row is: {first_full_row}"
         )
-    if len(found) > 1 and file.suffix.lower() in WORKBOOKS:
-        raise InputError(f"Several sheets list images. Join them, or keep one:{listing([own[0] for own in found])}")
-    origin, header, rows = found[0]
-    if twice := [heading for heading in roles if header.count(heading) > 1]:
+    if len(tables) > 1 and file.suffix.lower() in WORKBOOKS:
+        origins = [origin for origin, _, _ in tables]
+        raise InputError(f"Several sheets list images. Join them, or keep one:{listing(origins)}")
+    origin, header, rows = tables[0]
+    if twice := [heading for heading in role_by_heading if header.count(heading) > 1]:
         raise InputError(f"{origin}: two columns are called {twice[0]!r}. Rename one.")
     return header, rows
 
 
-class _Finder:
-    """Finds the file that a path means where it was typed, on a system that ignores letter case or has drives."""
+class _FileFinder:
+    """This finds the file that a path meant where it was typed, on a system that ignores letter case or has drives."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.listings: dict[Path, dict[str, Path | None]] = {}
-        self.foreign: tuple[str, ...] | None = None
-        """What the other machine's paths begin with, in place of the manifest's folder."""
+        self.foreign_prefix: tuple[str, ...] | None = None
+        """The other machine's paths begin with this, in place of the manifest's folder."""
 
     def find(self, text: str) -> Path:
-        written, parts = self.folder / text.replace("\\", "/"), PureWindowsPath(text).parts
+        """Return the file that is meant or, if there is none, the path as it is written."""
+        as_written = self.folder / text.replace("\\", "/")
+        windows_path = PureWindowsPath(text)
         with suppress(OSError, ValueError):
-            if written.exists():
-                return written
-            if not PureWindowsPath(text).drive:
-                return (not Path(text).is_absolute() and self._within(parts)) or written
-            if self.foreign is None:  # one beginning for all rows, so that no row falls back on a namesake
-                self.foreign = next((parts[:cut] for cut in range(1, len(parts)) if self._within(parts[cut:])), None)
-            if self.foreign and list(map(plain, parts[: len(self.foreign)])) == list(map(plain, self.foreign)):
-                return self._within(parts[len(self.foreign) :]) or written
-        return written
+            if as_written.exists():
+                return as_written
+            if windows_path.drive:
+                return self._find_foreign(windows_path.parts) or as_written
+            if not Path(text).is_absolute():
+                return self._find_below_folder(windows_path.parts) or as_written
+        return as_written
 
-    def _within(self, parts: Sequence[str]) -> Path | None:
-        place: Path | None = self.folder
+    def _find_foreign(self, parts: tuple[str, ...]) -> Path | None:
+        # All rows share one prefix, so that no row falls back on a namesake.
+        if self.foreign_prefix is None:
+            for length in range(1, len(parts)):
+                if self._find_below_folder(parts[length:]):
+                    self.foreign_prefix = parts[:length]
+                    break
+        if self.foreign_prefix is None:
+            return None
+        length = len(self.foreign_prefix)
+        if list(map(plain, parts[:length])) != list(map(plain, self.foreign_prefix)):
+            return None
+        return self._find_below_folder(parts[length:])
+
+    def _find_below_folder(self, parts: Sequence[str]) -> Path | None:
+        path: Path | None = self.folder
         for part in parts:
-            if place is None or not place.is_dir():
+            if path is None or not path.is_dir():
                 return None
-            if place not in self.listings:
-                named = self.listings.setdefault(place, {})
-                for own in place.iterdir():
-                    named[plain(own.name)] = None if plain(own.name) in named else own
-            place = place / part if (place / part).exists() else self.listings[place].get(plain(part))
-        return place
+            entries = self._entries(path)
+            exact = path / part
+            path = exact if exact.exists() else entries.get(plain(part))
+        return path
+
+    def _entries(self, folder: Path) -> dict[str, Path | None]:
+        """List a folder by `plain` names. A name that several entries share leads to none of them."""
+        if folder not in self.listings:
+            entries = self.listings.setdefault(folder, {})
+            for entry in folder.iterdir():
+                name = plain(entry.name)
+                entries[name] = None if name in entries else entry
+        return self.listings[folder]

@@ -1,4 +1,4 @@
-"""Segmentation masks that lie among the images. A file is a mask only if its image is there too."""
+"""Find segmentation masks that lie among the images. A file is a mask only if its image is there too."""
 
 import re
 from collections.abc import Sequence
@@ -12,25 +12,34 @@ AS_FOLDER = re.compile(rf"(\w+[ _-])?{_WORD}(tr|ts)?")
 
 
 def find_masks(files: Sequence[Path], root: Path) -> set[Path]:
-    """Such as `a_mask.png` beside `a.jpg`, or `masks/2/a.png` beside `images/2/a.jpg`."""
-    folders = {folder: tuple(map(plain, folder.relative_to(root).parts)) for folder in {file.parent for file in files}}
-    mask_depth = {
-        folder: next((depth for depth, name in enumerate(names) if AS_FOLDER.fullmatch(name)), None)
-        for folder, names in folders.items()
-    }
-
-    def place(folder: Path, stem: str, without_depth: int | None) -> tuple[str, ...]:
-        names = folders[folder]
-        return (*(name for depth, name in enumerate(names) if depth != without_depth), stem)
-
+    """Return the masks, such as `a_mask.png` beside `a.jpg`, or `masks/2/a.png` beside `images/2/a.jpg`."""
+    folders = {file.parent for file in files}
+    folder_names = {folder: tuple(map(plain, folder.relative_to(root).parts)) for folder in folders}
+    mask_depths = {folder: _depth_of_mask_folder(names) for folder, names in folder_names.items()}
     stems = {file: plain(file.stem) for file in files}
-    suspects = [file for file in files if mask_depth[file.parent] is not None or IN_FILE_NAME.search(stems[file])]
+    suspects = {file for file in files if mask_depths[file.parent] is not None or IN_FILE_NAME.search(stems[file])}
     if not suspects:
         return set()
-    depths = {None, *mask_depth.values()}
-    images = {place(file.parent, stems[file], depth) for file in set(files) - set(suspects) for depth in depths}
-    return {
-        file
-        for file in suspects
-        if place(file.parent, IN_FILE_NAME.sub("", stems[file]), mask_depth[file.parent]) in images
-    }
+
+    def location(folder: Path, stem: str, skipped_depth: int | None) -> tuple[str, ...]:
+        """Spell a path without the folder at one depth, which is where `masks/` and `images/` differ."""
+        names = [name for depth, name in enumerate(folder_names[folder]) if depth != skipped_depth]
+        return (*names, stem)
+
+    images = set(files) - suspects
+    image_locations: set[tuple[str, ...]] = set()
+    for depth in {None, *mask_depths.values()}:
+        image_locations.update(location(file.parent, stems[file], depth) for file in images)
+    masks = set()
+    for file in suspects:
+        image_stem = IN_FILE_NAME.sub("", stems[file])
+        if location(file.parent, image_stem, mask_depths[file.parent]) in image_locations:
+            masks.add(file)
+    return masks
+
+
+def _depth_of_mask_folder(folder_names: Sequence[str]) -> int | None:
+    for depth, name in enumerate(folder_names):
+        if AS_FOLDER.fullmatch(name):
+            return depth
+    return None

@@ -1,4 +1,4 @@
-"""Decoding images, once, into one array that every stage maps into memory."""
+"""Decode images, once, into one array that every stage maps into memory."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,18 +13,23 @@ from trainables.preprocessing import Preprocessing
 
 
 def what_shapes_the_pixels(rows: Sequence[Row], preprocessing: Preprocessing) -> dict[str, Any]:
-    """The preprocessing as a pack's key holds it. A choice that changes none of these images is left out."""
-    reads: dict[str, Any] = {"size": preprocessing.size, "channels": preprocessing.channels, "crop": preprocessing.crop}
+    """Return the preprocessing for a pack's key. A choice that changes none of these images is left out."""
+    choices: dict[str, Any] = {
+        "size": preprocessing.size,
+        "channels": preprocessing.channels,
+        "crop": preprocessing.crop,
+    }
     if preprocessing.aspect != "squeeze" and any(aspect_ratio(row, preprocessing) != 1 for row in rows):
-        reads["aspect"] = preprocessing.aspect
+        choices["aspect"] = preprocessing.aspect
     if preprocessing.value_range != "stretch" and any(row.inspection.is_deep for row in rows):
-        reads["value_range"] = preprocessing.value_range
+        choices["value_range"] = preprocessing.value_range
     if any(row.inspection.page for row in rows):
-        reads["pages"] = [row.inspection.page for row in rows]
-    return reads
+        choices["pages"] = [row.inspection.page for row in rows]
+    return choices
 
 
 def pack(rows: Sequence[Row], preprocessing: Preprocessing, file: Path) -> None:
+    """Preprocess the images, and write them to `file` as one uint8 array (image, height, width, channel)."""
     shape = (len(rows), preprocessing.size, preprocessing.size, preprocessing.channels)
     packed = np.lib.format.open_memmap(file, "w+", np.uint8, shape)
 

@@ -1,4 +1,4 @@
-"""Whose each image is: by a manifest's column, a pattern on the file's name, or DICOM's Patient ID."""
+"""Find each image's patient, by a manifest's column, a pattern on the file's name, or DICOM's Patient ID."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ MOST_OF_ONE_PATIENT = 20
 
 
 class PatientFinder:
-    """Reads the DICOM files' tags once, and then tells any of these images' patient."""
+    """The finder reads the DICOM files' tags once, and then tells any of these images' patient."""
 
     def __init__(self, images: Sequence[Listed], data: Data) -> None:
         self.data = data
@@ -28,11 +28,16 @@ class PatientFinder:
         return self.by_pattern(image) or image.patient or self.tags.get(image.file)
 
     def by_pattern(self, image: Listed) -> str | None:
-        found = re.search(self.data.patient_pattern, image.file.name) if self.data.patient_pattern else None
-        return found[min(1, found.re.groups)] if found else None
+        """Return what the pattern's first group finds in the file's name, or the whole match if it has no group."""
+        if not self.data.patient_pattern:
+            return None
+        match = re.search(self.data.patient_pattern, image.file.name)
+        if match is None:
+            return None
+        return match[1] if match.re.groups else match[0]
 
     def with_patients(self, images: Sequence[Listed]) -> list[Listed]:
-        """Raises InputError where a patient would be a guess."""
+        """Return the images with their patients. Raises InputError where a patient would be a guess."""
         pattern = self.data.patient_pattern
         if pattern and (missed := [image.file for image in images if not self.by_pattern(image)]):
             raise InputError(f"data.patient_pattern '{pattern}' finds no patient in:{listing(missed, 5)}")
@@ -44,20 +49,24 @@ class PatientFinder:
                 "as '^(\\d+)_', or use a manifest with a patient column. If no two images share a patient, set "
                 "data.one_image_per_patient: true."
             )
-        listed_ids, used_ids = [image.patient for image in images], [image.patient for image in named]
-        if pattern and (pair := _divided(named, listed_ids, used_ids) or _divided(named, used_ids, listed_ids)):
+        listed_ids = [image.patient for image in images]
+        used_ids = [image.patient for image in named]
+        if pattern and (
+            pair := _disagreement(named, listed_ids, used_ids) or _disagreement(named, used_ids, listed_ids)
+        ):
             raise InputError(
                 f"data.patient_pattern '{pattern}' and the data's own patient ids disagree on whether {pair[0].origin} "
                 f"and {pair[1].origin} show one patient. Unset the pattern, or correct whichever is wrong."
             )
-        if pair := _divided(named, [self.tags.get(image.file) for image in named], used_ids):
+        dicom_ids = [self.tags.get(image.file) for image in named]
+        if pair := _disagreement(named, dicom_ids, used_ids):
             raise InputError(
                 f"{pair[0].origin} and {pair[1].origin} have one DICOM Patient ID, but are given as patients "
                 f"{pair[0].patient!r} and {pair[1].patient!r}. Correct that or, if the tags mean nothing, set "
                 "data.dicom_ids: false."
             )
         spellings = [image.patient and spelled_plainly(image.patient) for image in named]
-        if pair := _divided(named, spellings, used_ids):
+        if pair := _disagreement(named, spellings, used_ids):
             raise InputError(
                 f"Patients {pair[0].patient!r} ({pair[0].origin}) and {pair[1].patient!r} ({pair[1].origin}) may be "
                 "one person. Spell them alike if so, and plainly apart if not."
@@ -66,27 +75,31 @@ class PatientFinder:
 
 
 def spelled_plainly(patient: str) -> str:
-    """Alike for the ids that a spreadsheet confuses: it turns 007 into 7 or 7.0."""
+    """Normalise an id, so that those which a spreadsheet confuses become equal: it turns 007 into 7 or 7.0."""
     return re.sub(r"^0+(?=.)|\.0+$", "", patient.casefold())
 
 
-def _divided(
-    images: Sequence[Listed], joining: Sequence[str | None], dividing: Sequence[str | None]
+def _disagreement(
+    images: Sequence[Listed], joining_ids: Sequence[str | None], dividing_ids: Sequence[str | None]
 ) -> tuple[Listed, Listed] | None:
-    """Two images that have the same id in `joining`, but not in `dividing`."""
-    first_with: dict[str, int] = {}
-    for index, joint in enumerate(joining):
-        if joint and dividing[index] and dividing[first := first_with.setdefault(joint, index)] != dividing[index]:
+    """Find two images that have the same id in `joining_ids`, but not in `dividing_ids`."""
+    first_index_by_id: dict[str, int] = {}
+    for index, joining_id in enumerate(joining_ids):
+        if not joining_id or not dividing_ids[index]:
+            continue
+        first = first_index_by_id.setdefault(joining_id, index)
+        if dividing_ids[first] != dividing_ids[index]:
             return images[first], images[index]
     return None
 
 
 def _dicom_ids(files: Sequence[Path]) -> dict[Path, str]:
-    """Without the placeholders that anonymisers leave, and without an id that they gave to a whole cohort."""
+    """Read the Patient IDs, without anonymisers' placeholders and without an id that they gave to a whole cohort."""
     if not (dicom_files := list(filter(is_dicom_file, files))):
         return {}
     from trainables.dicom import patient_id
 
     ids = zip(dicom_files, for_each_image(patient_id, dicom_files), strict=True)
-    real = {file: tag for file, tag in ids if plain(tag) not in NO_ID and not NO_DICOM_ID.fullmatch(plain(tag))}
-    return real if len(set(real.values())) > 1 or len(real) < MOST_OF_ONE_PATIENT else {}
+    real_ids = {file: tag for file, tag in ids if plain(tag) not in NO_ID and not NO_DICOM_ID.fullmatch(plain(tag))}
+    is_cohort_wide = len(set(real_ids.values())) == 1 and len(real_ids) >= MOST_OF_ONE_PATIENT
+    return {} if is_cohort_wide else real_ids

@@ -1,4 +1,4 @@
-"""An image as a folder or a manifest lists it, before its file is read."""
+"""Describe an image as a folder or a manifest lists it, before its file is read."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from search_spaces.data import SetName
 
 MAX_IMAGES = 2_000_000
 Side = SetName | None
-"""The set in which the data itself puts an image, if any."""
+"""A side is the set in which the data itself puts an image, if any."""
 
 
 def plain(name: str) -> str:
-    """Alike for names that Windows and macOS take for the same."""
+    """Normalise a name, so that those which Windows and macOS take for the same become equal."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -20,8 +20,8 @@ def plain(name: str) -> str:
 class Listed:
     file: Path
     label: str
-    """The grade as it was written."""
+    """The label is the grade as it was written."""
     patient: str | None
     side: Side
     origin: str
-    """Where a user would look to correct it."""
+    """The origin says where a user would look to correct it: a path, or a line of a manifest."""

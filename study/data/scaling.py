@@ -1,4 +1,4 @@
-"""The one range of values that a cohort's 12- and 16-bit images are scaled by."""
+"""Find the one range of values that a cohort's 12- and 16-bit images are scaled by."""
 
 from collections.abc import Sequence
 
@@ -13,24 +13,28 @@ MOST_ODD_IMAGES = 0.01
 
 
 def find_value_range(rows: Sequence[Row], training_rows: Sequence[Row]) -> ValueRange:
-    """The power-of-two range that holds the `training_rows`, but for a few odd ones. `auto` if none is deep.
+    """Return the power-of-two range that holds the `training_rows`, but for a few odd ones.
+
+    It is `auto` if none of them has more than 8 bits.
 
     Raises InputError if it would leave more than a few of all the `rows` almost blank.
     """
-    if not (learned_from := [row.inspection for row in training_rows if row.inspection.is_deep]):
+    deep_training_images = [row.inspection for row in training_rows if row.inspection.is_deep]
+    if not deep_training_images:
         return "auto"
-    low = np.quantile([image.low for image in learned_from], MOST_ODD_IMAGES, method="lower")
-    high = np.quantile([image.high for image in learned_from], 1 - MOST_ODD_IMAGES, method="higher")
+    low = np.quantile([image.low for image in deep_training_images], MOST_ODD_IMAGES, method="lower")
+    high = np.quantile([image.high for image in deep_training_images], 1 - MOST_ODD_IMAGES, method="higher")
     black, white = power_of_two_range(float(low), float(high))
 
     def is_washed_out(row: Row) -> bool:
-        shown = np.clip([row.inspection.low, row.inspection.high], black, white)
+        darkest, brightest = np.clip([row.inspection.low, row.inspection.high], black, white)
+        grey_levels = (brightest - darkest) / (white - black) * 256
         is_clipped = row.inspection.high > white + (white - black)
-        return is_clipped or (shown[1] - shown[0]) / (white - black) * 256 < FEWEST_GREY_LEVELS
+        return is_clipped or grey_levels < FEWEST_GREY_LEVELS
 
-    deep = [row for row in rows if row.inspection.is_deep and row.inspection.high > row.inspection.low]
-    washed_out = list(filter(is_washed_out, deep))
-    if len(washed_out) > MOST_ODD_IMAGES * len(deep):
+    deep_rows = [row for row in rows if row.inspection.is_deep and row.inspection.high > row.inspection.low]
+    washed_out = list(filter(is_washed_out, deep_rows))
+    if len(washed_out) > MOST_ODD_IMAGES * len(deep_rows):
         examples = [f"{row}: {row.inspection.low:g} to {row.inspection.high:g}" for row in washed_out]
         raise InputError(
             f"The images of more than 8 bits share no scale: from {black:g} to {white:g}, {len(washed_out)} of them "

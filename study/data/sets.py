@@ -1,4 +1,4 @@
-"""The data's own training, validation and test sets, from the names of its folders or a column of its manifest.
+"""Find the data's own training, validation and test sets, from its folders' names or a column of its manifest.
 
 A name that is plain is taken. One that may mean a held-out set is refused, and never trained on without a word.
 """
@@ -32,7 +32,7 @@ MOST_SETS = 12
 
 
 class Sets:
-    """`mapped` is `data.sets`, which says what a name means."""
+    """This tells which set a name means, and remembers the names that it has met. `mapped` is `data.sets`."""
 
     def __init__(self, mapped: Mapping[str, SetName]) -> None:
         self.mapped = {plain(name.strip()): side for name, side in mapped.items()}
@@ -43,44 +43,54 @@ class Sets:
         return self.mapped.get(plain(name)) or plain_side(name)
 
     def require_all_met(self) -> None:
+        """Raise InputError if `data.sets` has a name that the data does not use."""
         if unmet := sorted(self.mapped.keys() - self.met):
             raise InputError(f"data.sets: {unmet[0]!r} is no folder of the data, and no value of its split column.")
 
     def of_column(self, values: Collection[str], where: str) -> dict[str, Side]:
-        """What each value of a split column means. An empty cell is no set, unless others say `train`."""
+        """Return what each value of a split column means. An empty cell is no set, unless others say `train`."""
         sides = {value: self.side_of(value) for value in values}
         may_be_empty = "train" not in sides.values()
-        if unclear := sorted(value for value, side in sides.items() if side is None and (value or not may_be_empty)):
-            raise _unclear(f"{where} has values that are not train, validation or test", unclear)
+        unclear = sorted(value for value, side in sides.items() if side is None)
+        if may_be_empty:
+            unclear = [value for value in unclear if value]
+        if unclear:
+            raise _unclear_sets_error(f"{where} has values that are not train, validation or test", unclear)
         return sides
 
     def by_folders(self, images: Sequence[Listed], root: Path) -> list[Listed]:
-        """The images of a folder, each in the set that the folders above its grade's put it in."""
-        above = {folder: folder.relative_to(root).parts[:-1] for folder in {image.file.parent for image in images}}
-        beside = defaultdict(set)
-        for names in above.values():
+        """Return the images of a folder, each in the set that the folders above its grade's put it in."""
+        grade_folders = {image.file.parent for image in images}
+        names_above = {folder: folder.relative_to(root).parts[:-1] for folder in grade_folders}
+        subfolders = defaultdict(set)
+        for names in names_above.values():
             for depth, name in enumerate(names):
-                beside[names[:depth]].add(name)
-        has_training_set = {
-            parent: any(plain_side(name) == "train" for name in names) for parent, names in beside.items()
-        }
-        sides, unclear = {}, set()
-        for folder, names in above.items():
+                subfolders[names[:depth]].add(name)
+        has_training_set = {parent: "train" in map(plain_side, names) for parent, names in subfolders.items()}
+        sides = {}
+        unclear = set()
+        for folder, names in names_above.items():
             sides[folder] = _most_held_out([self.side_of(name) for name in names])
             for depth, name in enumerate(names):
                 is_named_below = any(map(self.side_of, names[depth:]))
-                is_suspect = may_be_held_out(name) or (has_training_set[names[:depth]] and name != LIMUC_BY_PATIENT)
+                is_beside_training_set = has_training_set[names[:depth]] and name != LIMUC_BY_PATIENT
+                is_suspect = may_be_held_out(name) or is_beside_training_set
                 if is_suspect and not is_named_below and sides[folder] != "test":
                     unclear.add(name)
         if unclear:
-            raise _unclear(f"{root} has folders that may be held-out sets", sorted(unclear))
+            raise _unclear_sets_error(f"{root} has folders that may be held-out sets", sorted(unclear))
         return [replace(image, side=sides[image.file.parent]) for image in images]
 
     def by_listed_folders(self, images: Sequence[Listed], manifest: Path) -> list[Listed]:
-        """For a manifest without a split column. It may join sets on purpose, so no folder's name is taken unasked."""
+        """Return the images of a manifest without a split column, each in the set that `data.sets` gives its folder.
+
+        A manifest may join sets on purpose, so no folder's name is taken unasked.
+        """
         folders = {image.file.parent for image in images}
-        shared = set.intersection(*(set(folder.parts) for folder in folders)) if folders else set()
-        sides, unclear = {}, set[str]()
+        names_per_folder = [set(folder.parts) for folder in folders]
+        shared = set.intersection(*names_per_folder) if folders else set()
+        sides = {}
+        unclear: set[str] = set()
         for folder in folders:
             names = [name for name in folder.parts if name not in shared]
             self.met.update(map(plain, names))
@@ -89,12 +99,12 @@ class Sets:
                 unclear.update(name for name in names if may_be_held_out(name) and plain_side(name) != "train")
         if unclear:
             cause = f"{manifest} has no split column, but lists images in folders that may be held-out sets"
-            raise _unclear(cause, sorted(unclear))
+            raise _unclear_sets_error(cause, sorted(unclear))
         return [replace(image, side=sides[image.file.parent]) for image in images]
 
 
 def find_split_column(columns: Mapping[str, Collection[str]], manifest: Path) -> str | None:
-    """Of a manifest's other columns, each with its values, the one that plainly gives the sets.
+    """Of a manifest's other columns, each with its values, find the one that plainly gives the sets.
 
     Raises InputError if one may do so, and it is not plain.
     """
@@ -120,28 +130,34 @@ def find_split_column(columns: Mapping[str, Collection[str]], manifest: Path) ->
 
 @lru_cache(maxsize=1024)
 def plain_side(name: str) -> Side:
+    """Return the set that a name such as `train`, `val_set` or `Testing` plainly means, if any."""
     ending = "([ _-]?(sets?|data|images))?"
-    sides = (side for side, words in PLAIN_NAMES.items() if re.fullmatch(f"({words}){ending}", name, re.IGNORECASE))
-    return next(sides, None)
+    for side, words in PLAIN_NAMES.items():
+        if re.fullmatch(f"({words}){ending}", name, re.IGNORECASE):
+            return side
+    return None
 
 
 @lru_cache(maxsize=1024)
 def may_be_held_out(name: str) -> bool:
-    """Whether it is like `holdout`, `external_test`, `test2`, `imagesTs` or a mistyped `valdation`."""
+    """Tell whether a name is like `holdout`, `external_test`, `test2`, `imagesTs` or a mistyped `valdation`."""
     words = _words(name)
     is_mistyped = any(get_close_matches(word, ["validation", "evaluation"], cutoff=0.9) for word in words)
     return is_mistyped or "tset" in words or any(map(HELD_OUT_WORD.fullmatch, words))
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", unicodedata.normalize("NFKC", name))]
+    """Split a name into lower-case words, at capitals too: `imagesTs` gives `images` and `ts`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", unicodedata.normalize("NFKC", name))
+    return [word.lower() for word in words]
 
 
 def _most_held_out(sides: Collection[Side]) -> Side:
+    """Return the most held out of these sets: test before validation, and validation before training."""
     return next((side for side in reversed(PLAIN_NAMES) if side in sides), None)
 
 
-def _unclear(cause: str, names: Sequence[str]) -> InputError:
+def _unclear_sets_error(cause: str, names: Sequence[str]) -> InputError:
     return InputError(
         f"{cause}. Say whether each is train, validation or test, as in data.sets: {{{names[0]!r}: test}}:"
         f"{listing(list(map(repr, names)))}"

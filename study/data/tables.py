@@ -1,4 +1,4 @@
-"""The rows of a text table or a workbook, every cell as the text that its author saw."""
+"""Read the rows of a text table or a workbook, with every cell as the text that its author saw."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ ROW_ELEMENT = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}row"
 
 class TableRow(NamedTuple):
     origin: str
-    """Its place, for messages."""
+    """The origin names the row's place, for messages."""
     cells: list[str]
     is_hidden: bool = False
 
@@ -27,6 +27,7 @@ Rows = Iterator[TableRow]
 
 
 def read_text(file: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark. Raises InputError if that fails."""
     try:
         _require_small(file, file.stat().st_size)
         return file.read_text(encoding="utf-8-sig")
@@ -37,16 +38,16 @@ def read_text(file: Path) -> str:
 
 
 def readings(file: Path) -> Iterator[Rows]:
-    """The tables that the file may hold: one for each sheet, or for each separator."""
+    """Return the tables that the file may hold: one for each sheet, or for each separator."""
     if file.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{file} is a kind of workbook that is not read. Save it as .xlsx, or as 'CSV UTF-8'.")
     if file.suffix.lower() in WORKBOOKS:
         return _sheets(file)
     text = read_text(file)
-    return (_separated(file, text, separator) for separator in ",;\t|")
+    return (_text_rows(file, text, separator) for separator in ",;\t|")
 
 
-def _separated(file: Path, text: str, separator: str) -> Rows:
+def _text_rows(file: Path, text: str, separator: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
@@ -64,20 +65,21 @@ def _sheets(file: Path) -> Iterator[Rows]:
         workbook = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
         raise InputError(f"{file} is no Excel workbook, or has a password ({error}). Save it again as .xlsx.") from None
-    return (_sheet(file, sheet) for sheet in workbook.worksheets)
+    return (_sheet_rows(file, sheet) for sheet in workbook.worksheets)
 
 
-def _sheet(file: Path, sheet: Any) -> Rows:
+def _sheet_rows(file: Path, sheet: Any) -> Rows:
     sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be dropped
     hidden = _hidden_rows(sheet)
     for number, cells in enumerate(sheet.iter_rows(), 1):
         origin = f"{file}, sheet {sheet.title!r}, row {number}"
-        yield TableRow(origin, list(map(_shown, cells[:MAX_COLUMNS])), number in hidden)
+        yield TableRow(origin, list(map(_cell_text, cells[:MAX_COLUMNS])), number in hidden)
 
 
 def _hidden_rows(sheet: Any) -> set[int]:
-    """From the sheet's XML. openpyxl tells them only if it holds every cell in memory."""
-    hidden, number = set(), 0
+    """Read the hidden rows' numbers from the XML. openpyxl tells them only if it holds every cell in memory."""
+    hidden = set()
+    number = 0
     with sheet._get_source() as xml:
         for _, element in ElementTree.iterparse(xml):
             if element.tag == ROW_ELEMENT:
@@ -88,11 +90,16 @@ def _hidden_rows(sheet: Any) -> set[int]:
     return hidden
 
 
-def _shown(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     if type(cell.value) in (int, float) and float(cell.value).is_integer():
-        digits = cell.number_format or ""
-        return f"{int(cell.value):0{len(digits) if set(digits) == {'0'} else 1}}"  # the format 000 shows 7 as 007
-    return "" if cell.value is None or cell.data_type == "e" else str(cell.value).strip()
+        # The format 000 shows 7 as 007.
+        number_format = cell.number_format or ""
+        width = len(number_format) if set(number_format) == {"0"} else 1
+        return f"{int(cell.value):0{width}}"
+    is_error = cell.data_type == "e"
+    if cell.value is None or is_error:
+        return ""
+    return str(cell.value).strip()
 
 
 def _require_small(file: Path, size: int) -> None:

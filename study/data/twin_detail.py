@@ -1,4 +1,4 @@
-"""Whether two thumbnails show the same picture, judged by their fine detail once they are laid over each other.
+"""Judge whether two thumbnails show the same picture, by their fine detail once they are laid over each other.
 
 Correlation of whole thumbnails cannot tell: different people's retinas correlate more than a knee does with its own
 rotation. So detail is compared with its local contrast taken out, which gives a faint vessel the weight of an edge
@@ -15,29 +15,35 @@ CENTRE = (SIDE - 1) / 2
 DOWN, ACROSS = np.mgrid[:SIDE, :SIDE] - CENTRE
 RADIUS = np.hypot(DOWN, ACROSS) / (SIDE / 2 - 1)
 INSIDE = RADIUS < 0.85
-"""The disc that a rotation leaves whole."""
+"""This is the disc that a rotation leaves whole."""
 ALIGNMENT_STEPS = 5
 FAINTEST_DETAIL = 0.1
-"""In grey levels. Rounding alone leaves about this much."""
+"""This is in grey levels. Rounding alone leaves about this much."""
 
 MOST_DETAIL_MISMATCH = 0.2
 MOST_MISMATCH = 0.005
-"""The limit on the product of the two mismatches: a copy may lose detail or change its shading, but not both."""
+"""This limits the product of the two mismatches: a copy may lose detail or change its shading, but not both."""
 
 
 def is_same_picture(first: np.ndarray, second: np.ndarray, angle: float, is_mirrored: bool) -> bool:
-    """`second`, mirrored if `is_mirrored`, is thought to be `first` turned by about `angle` radians."""
+    """Confirm or reject that `second`, mirrored if `is_mirrored`, is `first` turned by about `angle` radians."""
     detail, shading = mismatches(first, second, angle, is_mirrored)
     return detail <= MOST_DETAIL_MISMATCH and detail * shading <= MOST_MISMATCH
 
 
 def mismatches(first: np.ndarray, second: np.ndarray, angle: float, is_mirrored: bool) -> tuple[float, float]:
-    """One minus the correlation of the detail, and the share of the blurred image's deviation that is unexplained."""
+    """Align two thumbnails, and return their mismatch in detail and their mismatch in shading.
+
+    The first is one minus the correlation of the detail. The second is the share of the blurred image's deviation that
+    is unexplained.
+    """
+    if is_mirrored:
+        second = second[::-1]
     first = first.astype(np.float32)
-    second = _aligned(first, (second[::-1] if is_mirrored else second).astype(np.float32), angle)
-    detail = 1 - _correlation(_even_detail(first), _even_detail(second))
-    shading = _correlation(_blurred_inside(first, 2), _blurred_inside(second, 2))
-    return detail, float(np.sqrt(max(0, 1 - shading**2)))
+    second = _aligned(first, second.astype(np.float32), angle)
+    detail_correlation = _correlation(_even_detail(first), _even_detail(second))
+    shading_correlation = _correlation(_blurred_inside(first, 2), _blurred_inside(second, 2))
+    return 1 - detail_correlation, float(np.sqrt(max(0, 1 - shading_correlation**2)))
 
 
 def _aligned(fixed: np.ndarray, moving: np.ndarray, angle: float) -> np.ndarray:
@@ -45,11 +51,13 @@ def _aligned(fixed: np.ndarray, moving: np.ndarray, angle: float) -> np.ndarray:
 
     A rotation of an oblong image is a shear in its square thumbnail, and one onto a larger canvas is a zoom.
     """
-    target, source = (_blurred(image, 1) - _blurred(image, 2) for image in (fixed, moving))
+    target = _blurred(fixed, 1) - _blurred(fixed, 2)
+    source = _blurred(moving, 1) - _blurred(moving, 2)
     points = np.stack([DOWN[INSIDE], ACROSS[INSIDE], np.ones(INSIDE.sum())])
     slopes = [slope[INSIDE] * points for slope in np.gradient(target)]
-    effects = np.vstack([*slopes, target[INSIDE]])  # of the map's six numbers, and of a change in contrast
-    solver = np.linalg.pinv(effects @ effects.T, hermitian=True) @ effects
+    # The rows are the effects of the map's six numbers, and of a change in contrast.
+    jacobian = np.vstack([*slopes, target[INSIDE]])
+    solver = np.linalg.pinv(jacobian @ jacobian.T, hermitian=True) @ jacobian
     cos, sin = np.cos(angle), np.sin(angle)
     mapping = np.array([[cos, sin, CENTRE], [-sin, cos, CENTRE]])
     for _ in range(ALIGNMENT_STEPS):
@@ -61,12 +69,14 @@ def _aligned(fixed: np.ndarray, moving: np.ndarray, angle: float) -> np.ndarray:
 
 
 def _even_detail(image: np.ndarray) -> np.ndarray:
+    """Return the image's fine detail, divided by its local contrast."""
     detail = _blurred_inside(image, 1) - _blurred_inside(image, 2)
     return detail / np.sqrt(_blurred(detail**2, 1.5) + FAINTEST_DETAIL**2)
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    first, second = (image[INSIDE].astype(float) - image[INSIDE].mean() for image in (first, second))
+    first = first[INSIDE].astype(float) - first[INSIDE].mean()
+    second = second[INSIDE].astype(float) - second[INSIDE].mean()
     return float(first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-9))
 
 

@@ -1,4 +1,4 @@
-"""The patients that twins join, who must stay on one side of every split."""
+"""Group the patients that twins join, who must stay on one side of every split."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ FEWEST_REFUSED = 5
 
 
 class TooManyTwins(InputError):
-    """`thumbnails` are sets of twins from the group, for a sheet."""
+    """Twins join too many patients to split around. `thumbnails` are sets of twins from that group, for a sheet."""
 
     def __init__(self, message: str, thumbnails: Sequence[Sequence[bytes]] = ()) -> None:
         super().__init__(message)
@@ -21,7 +21,7 @@ class TooManyTwins(InputError):
 
 
 def join_patients(sharing: Iterable[Collection[str]], most: int | None) -> dict[str, str]:
-    """For each patient who shares a picture with another, the first of all those that this joins.
+    """Map each patient who shares a picture with another to the first patient of the group that this forms.
 
     `sharing` holds the patients of each picture. With `most`, nothing joins more patients than that.
     """
@@ -33,17 +33,20 @@ def join_patients(sharing: Iterable[Collection[str]], most: int | None) -> dict[
             for patient in others:
                 connected.add(patient)
                 connected.merge(first, patient)
-    groups = [group for group in connected.subsets() if most is None or len(group) <= most]
-    return {patient: first for group in groups for first in [min(group)] for patient in group}
+    groups: dict[str, str] = {}
+    for members in connected.subsets():
+        if most is None or len(members) <= most:
+            groups |= dict.fromkeys(members, min(members))
+    return groups
 
 
 def oversized_group(groups: Mapping[str, str], patients_of_images: Sequence[str]) -> set[str]:
-    """The patients of a group that is too large to split around, or none."""
+    """Return the patients of a group that is too large to split around, or an empty set."""
     members = defaultdict(set)
     for patient, group in groups.items():
         members[group].add(patient)
-    images = Counter(groups[patient] for patient in patients_of_images if patient in groups)
-    for group, count in images.most_common():
+    image_counts = Counter(groups[patient] for patient in patients_of_images if patient in groups)
+    for group, count in image_counts.most_common():
         if count > LARGEST_SHARE * len(patients_of_images) and len(members[group]) >= FEWEST_REFUSED:
             return members[group]
     return set()
