@@ -1,4 +1,4 @@
-"""Training data as the loops read it: memory-mapped arrays and seeded draws."""
+"""The loops read their training data from memory-mapped arrays, by seeded draws."""
 
 import zlib
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ import numpy as np
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
-    """Random numbers that depend on nothing but the arguments, so resuming and batching change no draw."""
+    """Return random numbers that depend on nothing but the arguments, so resuming and batching change no draw."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), index])
 
 
 class Stack:
-    """Several arrays read as one along their first axis, without copying them."""
+    """A stack reads several arrays as one along their first axis, without copying them."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         self.arrays = arrays
@@ -25,16 +25,18 @@ class Stack:
         return self.shape[0]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        array_of_row = np.searchsorted(self._starts, rows, side="right") - 1
         taken = np.empty((len(rows), *self.shape[1:]), self.arrays[0].dtype)
-        for owner in np.unique(owners):
-            taken[owners == owner] = self.arrays[owner][rows[owners == owner] - self._starts[owner]]
+        for index in np.unique(array_of_row):
+            is_in_array = array_of_row == index
+            rows_in_array = rows[is_in_array] - self._starts[index]
+            taken[is_in_array] = self.arrays[index][rows_in_array]
         return taken
 
 
 @dataclass(frozen=True)
 class Graded:
-    """Images (or their stored latents) with whole grades from 0 to `grade_count` - 1, each of which occurs."""
+    """This holds images (or their stored latents) and whole grades from 0 to `grade_count` - 1. Each grade occurs."""
 
     images: Stack
     grades: np.ndarray
@@ -52,18 +54,19 @@ class Graded:
         return len(self._counts)
 
     def draw(self, grades: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """One random row of each of the given grades."""
+        """Draw one random row of each of the given grades."""
         starts = np.cumsum(self._counts) - self._counts
-        return self._by_grade[starts[grades] + random.integers(self._counts[grades])]
+        offsets = random.integers(self._counts[grades])
+        return self._by_grade[starts[grades] + offsets]
 
     def draw_balanced(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Random rows, by inverse grade frequency."""
+        """Draw random rows so that every grade is equally likely."""
         return self.draw(random.integers(self.grade_count, size=count), random)
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """Progression sequences, held as arrays (sequence, level, height, width, channel) that split the levels."""
+    """This holds progression sequences as arrays (sequence, level, height, width, channel) that split the levels."""
 
     arrays: Sequence[np.ndarray]
     stored_levels: np.ndarray
@@ -76,5 +79,6 @@ class Sequences:
         return len(self.arrays[0])
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
-        """Whole sequences, mildest level first."""
-        return np.concatenate([array[rows] for array in self.arrays], axis=1)[:, np.argsort(self.stored_levels)]
+        """Return whole sequences, mildest level first."""
+        in_stored_order = np.concatenate([array[rows] for array in self.arrays], axis=1)
+        return in_stored_order[:, np.argsort(self.stored_levels)]

@@ -1,4 +1,4 @@
-"""The device and precision of this process, and its place among the workers."""
+"""Choose the device and precision of this process, and find its place among the workers."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -14,12 +14,13 @@ from search_spaces.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 WIDE = 64
-M = TypeVar("M", bound=nn.Module)
+"""From this many channels on, a layer is wide enough for bf16 on a CPU and for fused kernels to pay."""
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 @dataclass(frozen=True)
 class Device:
-    """Where tensors live, and the precision of autocast there."""
+    """A device says where tensors live, and the precision of autocast there."""
 
     where: torch.device
     precision: str = "fp32"
@@ -27,8 +28,13 @@ class Device:
 
     @classmethod
     def choose(cls, precision: str = "auto", gpu: bool | None = None) -> Self:
-        """The GPU if there is one (unless `gpu` says otherwise), at the fastest precision it has hardware for."""
-        if torch.cuda.is_available() if gpu is None else gpu:
+        """Choose the GPU if there is one, unless `gpu` says otherwise.
+
+        The precision `auto` is the fastest that the device has hardware for.
+        """
+        if gpu is None:
+            gpu = torch.cuda.is_available()
+        if gpu:
             if not torch.cuda.is_available():
                 raise InputError(
                     f"Ray offers a GPU, but PyTorch {torch.__version__} finds none that it can use. Check with "
@@ -41,7 +47,9 @@ class Device:
         else:
             where = torch.device("cpu")
             fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-        return cls(where, fastest if precision == "auto" else precision, precision == "auto")
+        if precision == "auto":
+            return cls(where, fastest, is_auto=True)
+        return cls(where, precision)
 
     def for_width(self, channels: int) -> Self:
         """On a CPU, `auto` keeps a narrow network in fp32: converting its tensors costs more than bf16 saves."""
@@ -53,7 +61,7 @@ class Device:
         return torch.cuda.get_device_name(self.where) if self.where.type == "cuda" else "cpu"
 
     def peak_bytes(self) -> int:
-        """The most that this process has held: on its GPU, or else in main memory."""
+        """Return the most memory that this process has held: on its GPU, or else in main memory."""
         if self.where.type == "cuda":
             return torch.cuda.max_memory_reserved(self.where)
         try:
@@ -63,44 +71,54 @@ class Device:
 
             memory = psutil.Process().memory_info()
             return getattr(memory, "peak_wset", memory.rss)  # only Windows keeps the peak there
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
 
     def autocast(self) -> torch.autocast:
-        # The cache would hold a second copy of the weights: 1.7 GB for Stable Diffusion.
         enabled = self.precision != "fp32"
-        return torch.autocast(self.where.type, DTYPES[self.precision] if enabled else None, enabled, False)
+        dtype = DTYPES[self.precision] if enabled else None
+        # The cache would hold a second copy of the weights: 1.7 GB for Stable Diffusion.
+        return torch.autocast(self.where.type, dtype, enabled=enabled, cache_enabled=False)
 
-    def place(self, module: M) -> M:
+    def place(self, module: AnyModule) -> AnyModule:
+        """Move the module to this device, with its weights channels-last."""
         return module.to(self.where, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def freeze(self, module: M) -> M:
-        """For inference under autocast, with the weights that it would convert at every pass converted once."""
+    def freeze(self, module: AnyModule) -> AnyModule:
+        """Prepare the module for inference, converting once the weights that autocast would convert at every pass."""
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.to(DTYPES[self.precision])
         return self.place(module).eval().requires_grad_(False)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        """The array on this device, with float64 narrowed to float32."""
-        tensor = torch.from_numpy(np.array(array, dtype=np.float32 if array.dtype == np.float64 else None))
-        return (tensor.pin_memory() if self.where.type == "cuda" else tensor).to(self.where, non_blocking=True)
+        """Copy the array to this device, with float64 narrowed to float32."""
+        dtype = np.float32 if array.dtype == np.float64 else None
+        tensor = torch.from_numpy(np.array(array, dtype=dtype))
+        if self.where.type == "cuda":
+            tensor = tensor.pin_memory()
+        return tensor.to(self.where, non_blocking=True)
 
     def images(self, pixels: np.ndarray) -> Tensor:
-        """uint8 (n, height, width, channel) as channels-last floats (n, channel, height, width) in [-1, 1]."""
+        """Turn uint8 (n, height, width, channel) into channels-last floats (n, channel, height, width) in [-1, 1]."""
         return self.tensor(pixels).permute(0, 3, 1, 2).float() / 127.5 - 1
 
     def infer(self, model: Callable[[Tensor], Tensor], pixels: np.ndarray, batch_size: int = 64) -> np.ndarray:
-        """A model's float32 outputs for uint8 images, a batch at a time."""
+        """Return a model's float32 outputs for uint8 images, computed a batch at a time."""
+        outputs = []
         with torch.no_grad(), self.autocast():
-            batches = (pixels[start : start + batch_size] for start in range(0, len(pixels), batch_size))
-            return np.concatenate([model(self.images(batch)).float().cpu().numpy() for batch in batches])
+            for start in range(0, len(pixels), batch_size):
+                images = self.images(pixels[start : start + batch_size])
+                outputs.append(model(images).float().cpu().numpy())
+        return np.concatenate(outputs)
 
 
 def to_pixels(images: Tensor) -> np.ndarray:
-    """The inverse of `Device.images`. Raises FloatingPointError on NaN, which would pass for black."""
+    """Undo `Device.images`. Raises FloatingPointError on NaN, which would pass for black."""
     if not images.isfinite().all():
         raise FloatingPointError("the generator produced values that are not finite; lower its learning rate")
-    return ((images.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+    pixels = ((images.float() + 1) * 127.5).round().clamp(0, 255).byte()
+    return pixels.permute(0, 2, 3, 1).cpu().numpy()
 
 
 def rank() -> int:
@@ -112,7 +130,10 @@ def workers() -> int:
 
 
 def my_share(batch_size: int) -> np.ndarray:
-    """This worker's rows of a global batch. Every worker draws the whole batch, so their number changes no draw."""
+    """Return this worker's rows of a global batch.
+
+    Every worker draws the whole batch, so their number changes no draw.
+    """
     return np.split(np.arange(batch_size), workers())[rank()]
 
 
@@ -123,5 +144,6 @@ def average_over_workers(tensors: Iterable[Tensor]) -> None:
     tensors = list(tensors)
     flat = torch.cat([tensor.flatten() for tensor in tensors]) / workers()
     dist.all_reduce(flat)
-    for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+    means = flat.split([tensor.numel() for tensor in tensors])
+    for tensor, mean in zip(tensors, means, strict=True):
         tensor.copy_(mean.view(tensor.shape))

@@ -1,4 +1,4 @@
-"""DICOM files as a viewer shows them. Of their tags, only the patient's id leaves this module."""
+"""Read DICOM files as a viewer shows them. Of their tags, only the patient's id leaves this module."""
 
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +11,9 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply
 from pydicom.uid import JPEGExtended12Bit
 
 FAR = 1e30
-"""A value beyond either end of any window."""
+"""This value lies beyond either end of any window."""
+SIGNED = 1
+"""This is the Pixel Representation of values that are stored with a sign."""
 
 
 def read_header(source: Path | BinaryIO) -> Any:
@@ -29,7 +31,7 @@ def read_header(source: Path | BinaryIO) -> Any:
 
 
 def patient_id(file: Path) -> str:
-    """The file's Patient ID. It is empty if there is none, or if the file is one that `read_header` refuses."""
+    """Return the file's Patient ID. It is empty if there is none, or if the file cannot be parsed."""
     try:
         dataset = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["PatientID"])
         return str(dataset.get("PatientID") or "").strip()
@@ -38,7 +40,7 @@ def patient_id(file: Path) -> str:
 
 
 def displayed(dataset: Any) -> Image.Image | np.ndarray:
-    """The image in 8 bits, by its window or else its stored bits. Raises ValueError if it cannot be decoded.
+    """Return the image in 8 bits, by its window or else its stored bits. Raises ValueError if it cannot be decoded.
 
     Without a window, 16 stored bits or more say only how large the container is. Such an image comes back as its
     values, like a 16-bit PNG, for the study's own range to scale.
@@ -56,12 +58,13 @@ def _displayed(dataset: Any) -> Image.Image | np.ndarray:
     stored = _stored_values(dataset)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(stored, dataset)[..., :3]
-        return Image.fromarray((colours >> 8 * (colours.itemsize - 1)).astype(np.uint8))
+        surplus_bits = 8 * (colours.itemsize - 1)
+        return Image.fromarray((colours >> surplus_bits).astype(np.uint8))
     bits = dataset.get("BitsStored") or dataset.BitsAllocated
     if stored.ndim == 3:
         return Image.fromarray(_to_8_bits(stored, 0, 2**bits - 1))
 
-    if dataset.get("PixelRepresentation") == 1:
+    if dataset.get("PixelRepresentation") == SIGNED:
         stored_ends = np.array([-(2 ** (bits - 1)), 2 ** (bits - 1) - 1])
     else:
         stored_ends = np.array([0, 2**bits - 1])
@@ -74,9 +77,13 @@ def _displayed(dataset: Any) -> Image.Image | np.ndarray:
         black, white = apply_windowing(np.array([-FAR, FAR]), dataset)
     elif dataset.get("VOILUTSequence"):
         values = apply_voi(np.rint(values).astype(np.int64), dataset)
-        black, white = 0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1
+        table_bits = dataset.VOILUTSequence[0].LUTDescriptor[2]
+        black = 0
+        white = 2**table_bits - 1
     elif bits >= 16:
-        return (black + white - values if is_negative else values).astype(np.float32)
+        if is_negative:
+            values = black + white - values
+        return values.astype(np.float32)
     if is_negative:
         black, white = white, black
     return Image.fromarray(_to_8_bits(values, black, white))

@@ -1,4 +1,4 @@
-"""The one training loop: it steps a trainer, reports progress, checkpoints and resumes."""
+"""Every model shares this training loop. It steps a trainer, reports progress, checkpoints and resumes."""
 
 import json
 import math
@@ -22,12 +22,14 @@ CURVE_POINTS = 100
 
 
 class Trainer(Protocol):
+    """A trainer is what the loop needs of a model in training."""
+
     seed: int
     steps: int
 
     @property
     def state(self) -> Mapping[str, Any]:
-        """Everything that changes in training, each with a `state_dict` of tensors."""
+        """This names everything that changes in training, each with a `state_dict` of tensors."""
 
     def step(self, step: int) -> dict[str, Tensor]:
         """Take step number `step`, whose draws follow from the seed and that number alone. Returns its losses."""
@@ -37,14 +39,21 @@ class Trainer(Protocol):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file that is replaced every so many seconds. `publish` moves a newly written one to where it is kept."""
+    """A checkpoint is a file that is replaced every so many seconds.
+
+    `publish` moves a newly written one to where it is kept.
+    """
 
     file: Path
     seconds: float
     publish: Callable[[Path, Path], object] = Path.replace
 
     def write(self, trainer: Trainer, done: int, curve: Curve) -> None:
-        tensors = {f"{o}/{name}": t for o, part in trainer.state.items() for name, t in part.state_dict().items()}
+        """Save the trainer's state after `done` steps, with the loss curve so far."""
+        tensors = {}
+        for part_name, part in trainer.state.items():
+            for name, tensor in part.state_dict().items():
+                tensors[f"{part_name}/{name}"] = tensor
         partial = self.file.with_suffix(f".{uuid.uuid4().hex}")
         try:
             write_tensors(tensors, partial, {"done": str(done), "curve": json.dumps(curve)})
@@ -60,10 +69,12 @@ class Checkpoint:
             return 0, []
         with saved:
             names = saved.keys()
-            for owner, part in trainer.state.items():
-                mine = [name for name in names if name.startswith(f"{owner}/")]
-                part.load_state_dict({name.partition("/")[2]: saved.get_tensor(name) for name in mine})
-            return int(saved.metadata()["done"]), json.loads(saved.metadata()["curve"])
+            for part_name, part in trainer.state.items():
+                prefix = f"{part_name}/"
+                names_in_part = [name for name in names if name.startswith(prefix)]
+                part.load_state_dict({name.removeprefix(prefix): saved.get_tensor(name) for name in names_in_part})
+            metadata = saved.metadata()
+            return int(metadata["done"]), json.loads(metadata["curve"])
 
 
 def train(
@@ -71,31 +82,33 @@ def train(
 ) -> Curve:
     """Run the trainer to its last step, telling `report` how far it is. Raises FloatingPointError if it diverges."""
     start, curve = checkpoint.restore(trainer) if checkpoint else (0, [])
-    every = math.ceil(trainer.steps / CURVE_POINTS)
+    steps_per_point = math.ceil(trainer.steps / CURVE_POINTS)
     saved_at = time.monotonic()
     for step in range(start, trainer.steps):
-        _seed_dropout(int(stream(trainer.seed, "dropout", step).integers(2**62)) + rank())
+        dropout_seed = int(stream(trainer.seed, "dropout", step).integers(2**62))
+        _seed_dropout(dropout_seed + rank())
         losses = trainer.step(step)
-        done = step + 1
+        steps_done = step + 1
         # Reading a loss waits for the GPU, so only the curve's points are read.
-        if done % every == 0 or done == trainer.steps:
-            curve.append({"step": done, **_finite(losses, done)})
+        if steps_done % steps_per_point == 0 or steps_done == trainer.steps:
+            curve.append({"step": steps_done, **_read_losses(losses, steps_done)})
             if report and rank() == 0:
-                report(done / trainer.steps, curve)
+                report(steps_done / trainer.steps, curve)
         if checkpoint and rank() == 0 and time.monotonic() - saved_at >= checkpoint.seconds:
-            checkpoint.write(trainer, done, curve)
+            checkpoint.write(trainer, steps_done, curve)
             saved_at = time.monotonic()
     return curve
 
 
 def _seed_dropout(seed: int) -> None:
-    """Not by `torch.manual_seed`, which takes a stack trace for every kind of device that is not in use."""
+    """Seed torch, but not by `torch.manual_seed`, which takes a stack trace for every kind of unused device."""
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
 
 
-def _finite(losses: dict[str, Tensor], done: int) -> dict[str, float]:
+def _read_losses(losses: dict[str, Tensor], done: int) -> dict[str, float]:
+    """Return the losses' means over the workers. Raises FloatingPointError if one is not finite."""
     values = torch.stack([loss.detach().float() for loss in losses.values()])
     average_over_workers([values])
     point = dict(zip(losses, values.tolist(), strict=True))

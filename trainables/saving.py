@@ -1,4 +1,4 @@
-"""A model on disk: `model.json` says how to build it, and `model.safetensors` holds its weights."""
+"""Save and load models. `model.json` says how to build one, and `model.safetensors` holds its weights."""
 
 import json
 from collections.abc import Mapping
@@ -30,11 +30,14 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def load_pretrained(kind: Any, folder: Path) -> Any:
-    """A diffusers or transformers model. Left alone, both fill any weight that the file lacks at random."""
-    model, loading = kind.from_pretrained(
+    """Load a diffusers or transformers model of the class `kind`.
+
+    Raises InputError if the file lacks a weight, which both libraries would fill at random.
+    """
+    model, loading_info = kind.from_pretrained(
         folder, use_safetensors=True, low_cpu_mem_usage=False, output_loading_info=True
     )
-    if missing := sorted(loading["missing_keys"]):
+    if missing := sorted(loading_info["missing_keys"]):
         raise InputError(
             f"{folder} lacks {len(missing)} weights of a {kind.__name__}, such as {missing[0]}. Fetch it again."
         )

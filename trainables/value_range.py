@@ -1,4 +1,4 @@
-"""From images of more than 8 bits to 8, on a scale that is the same for every image."""
+"""Reduce images of more than 8 bits to 8, on a scale that is the same for every image."""
 
 import math
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 ValueRange = tuple[float, float] | Literal["auto", "stretch"]
-"""The values that become black and white.
+"""A value range gives the values that become black and white.
 
 A study that had no such images has `auto`, which finds a power-of-two range for each image that it is later given.
 `stretch` takes each image's own darkest and brightest value.
@@ -16,7 +16,7 @@ OUTLIER_FACTOR = 4
 
 
 def robust_extremes(values: np.ndarray) -> tuple[float, float]:
-    """The lowest and the highest value, without hot pixels and marks that lie far beyond 99% of the image."""
+    """Return the lowest and the highest value, without hot pixels and marks that lie far beyond 99% of the image."""
     stride = math.ceil(math.sqrt(values.size / SAMPLED_VALUES))
     sample = values[::stride, ::stride]
     sample = sample[np.isfinite(sample)].astype(float)
@@ -29,10 +29,14 @@ def robust_extremes(values: np.ndarray) -> tuple[float, float]:
 
 
 def power_of_two_range(low: float, high: float) -> tuple[float, float]:
-    """The smallest range from 0 to a power of two that holds these values, or around 0 if they are well below it."""
+    """Return the smallest range from 0 to a power of two that holds these values.
+
+    If they reach well below 0, the range lies around 0.
+    """
     white = 2.0 ** math.ceil(math.log2(max(high, -low) or 1))
     is_signed = low < -white / 16
-    return -white if is_signed else 0.0, white
+    black = -white if is_signed else 0.0
+    return black, white
 
 
 def to_8_bits(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
@@ -45,7 +49,9 @@ def to_8_bits(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
         scaled -= scaled.min()
         scaled *= factor
         return scaled.round(out=scaled).astype(np.uint8)
-    black, white = power_of_two_range(*robust_extremes(values)) if value_range == "auto" else value_range
+    if value_range == "auto":
+        value_range = power_of_two_range(*robust_extremes(values))
+    black, white = value_range
     scaled -= black
     scaled *= 256 / (white - black)
     return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).astype(np.uint8)

@@ -1,7 +1,8 @@
-"""The csGAN's four networks: mapping F, generator G, and the critics E (styles) and D (real or fake)."""
+"""The csGAN has four networks: mapping F, generator G, and the critics E (styles) and D (real or fake)."""
 
 import math
-from functools import partial, reduce
+from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise, repeat
 from typing import Any
 
@@ -24,40 +25,56 @@ def initialise(network: nn.Module) -> None:
 
 
 def _widths(settings: Csgan, halvings: int) -> list[int]:
+    """Return the number of channels before the first halving of the image, and after each."""
     return [min(settings.width << level, settings.max_width) for level in range(halvings + 1)]
 
 
-def _shortcut(before: int, after: int) -> nn.Module:
-    return nn.Identity() if before == after else nn.Conv2d(before, after, 1, bias=False)
+def _shortcut(in_width: int, out_width: int) -> nn.Module:
+    if in_width == out_width:
+        return nn.Identity()
+    return nn.Conv2d(in_width, out_width, 1, bias=False)
 
 
 class Fusing(nn.Module):
-    """A layer with a second form of the same function, which is cheaper only for wide layers on large images."""
+    """This layer has a second form of the same function, which is cheaper only for wide layers on large images."""
 
     may_fuse = True
 
-    def fuses(self, x: Tensor) -> bool:
-        return self.may_fuse and x.shape[1] >= WIDE and x.shape[2] >= 16
+    def fuses(self, features: Tensor) -> bool:
+        channels, height = features.shape[1:3]
+        return self.may_fuse and channels >= WIDE and height >= 16
 
 
 class InstanceNorm(Fusing, nn.GroupNorm):
-    """Unlike InstanceNorm2d, a group per channel stays channels-last. `styled` is each image's gain and shift."""
+    """This normalises with a group per channel, which unlike InstanceNorm2d stays channels-last."""
 
     def __init__(self, width: int, affine: bool = True) -> None:
         super().__init__(width, width, affine=affine)
 
-    def forward(self, x: Tensor, styled: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        if x.is_cpu and self.fuses(x):
-            # A CPU's kernel vectorises only within a group. Batch normalisation of one image goes across channels.
-            gains, shifts = (own.float() for own in styled) if styled else (repeat(self.weight), repeat(self.bias))
-            each = zip(x.split(1), gains, shifts, strict=False)
-            return torch.cat([F.batch_norm(image, None, None, gain, shift, True) for image, gain, shift in each])
-        normal = super().forward(x)
-        return normal * styled[0][..., None, None] + styled[1][..., None, None] if styled else normal
+    def forward(self, features: Tensor, styled: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """Normalise each image. `styled` holds a gain and a shift for each, in place of the layer's weights."""
+        if features.is_cpu and self.fuses(features):
+            return self._image_by_image(features, styled)
+        normalised = super().forward(features)
+        if styled is None:
+            return normalised
+        gains, shifts = styled
+        return normalised * gains[..., None, None] + shifts[..., None, None]
+
+    def _image_by_image(self, features: Tensor, styled: tuple[Tensor, Tensor] | None) -> Tensor:
+        # A CPU's kernel vectorises only within a group. Batch normalisation of one image goes across channels.
+        gains: Iterable[Tensor] = repeat(self.weight)
+        shifts: Iterable[Tensor] = repeat(self.bias)
+        if styled is not None:
+            gains, shifts = (tensor.float() for tensor in styled)
+        normalised = []
+        for image, gain, shift in zip(features.split(1), gains, shifts, strict=False):
+            normalised.append(F.batch_norm(image, None, None, gain, shift, training=True))
+        return torch.cat(normalised)
 
 
 def pooled_kernel(weight: Tensor) -> Tensor:
-    """The mean of a 3x3 kernel's four placements in a 4x4 one.
+    """Return the mean of a 3x3 kernel's four placements in a 4x4 one.
 
     A padded `avg_pool2d` is the same, but PyTorch 2.11 gets its gradient wrong for channels-last tensors on CUDA.
     """
@@ -67,87 +84,106 @@ def pooled_kernel(weight: Tensor) -> Tensor:
 
 
 class Resampling(Fusing):
-    """A block whose 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
+    """In this block, a 3x3 convolution at the finer resolution stands next to a pooling or a doubling.
 
     The two together are one 4x4 convolution of stride 2, at 4/9 of the work, but its kernel is made at every pass.
     """
 
-    def fused_kernel(self, convolution: Any, x: Tensor) -> Tensor | None:
-        return pooled_kernel(convolution.weight) if self.fuses(x) else None
+    def fused_kernel(self, convolution: Any, features: Tensor) -> Tensor | None:
+        return pooled_kernel(convolution.weight) if self.fuses(features) else None
 
 
 class DownBlock(Resampling):
-    """A pre-activation residual block that may halve the image."""
+    """This is a pre-activation residual block that may halve the image."""
 
-    def __init__(self, before: int, after: int, halve: bool, normalise: bool) -> None:
+    def __init__(self, in_width: int, out_width: int, halve: bool, normalise: bool) -> None:
         super().__init__()
         pool = [nn.AvgPool2d(2)] if halve else []
 
         def layer(width: int) -> list[nn.Module]:
-            norm = [InstanceNorm(before)] if normalise else []
-            return [*norm, nn.LeakyReLU(SLOPE), nn.Conv2d(before, width, 3, padding=1)]
+            norm = [InstanceNorm(in_width)] if normalise else []
+            return [*norm, nn.LeakyReLU(SLOPE), nn.Conv2d(in_width, width, 3, padding=1)]
 
-        self.branch = nn.Sequential(*layer(before), *pool, *layer(after))
+        self.branch = nn.Sequential(*layer(in_width), *pool, *layer(out_width))
         # Pooling commutes with a 1x1 convolution, and pooling first costs a quarter.
-        self.shortcut = nn.Sequential(*pool, _shortcut(before, after))
+        self.shortcut = nn.Sequential(*pool, _shortcut(in_width, out_width))
         self.pooled = len(self.branch) // 2 - 1 if halve else None
-        """The place of the convolution that is pooled."""
+        """This is the index in `branch` of the convolution that is pooled."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        at, layers = self.pooled, list[Any](self.branch)
-        if at is not None and (kernel := self.fused_kernel(layers[at], x)) is not None:
-            layers[at : at + 2] = [partial(F.conv2d, weight=kernel, bias=layers[at].bias, stride=2, padding=1)]
-        return (reduce(lambda own, layer: layer(own), layers, x) + self.shortcut(x)) * math.sqrt(0.5)
+    def forward(self, features: Tensor) -> Tensor:
+        layers: list[Any] = list(self.branch)
+        if self.pooled is not None:
+            convolution = layers[self.pooled]
+            kernel = self.fused_kernel(convolution, features)
+            if kernel is not None:
+                convolve_and_pool = partial(F.conv2d, weight=kernel, bias=convolution.bias, stride=2, padding=1)
+                layers[self.pooled : self.pooled + 2] = [convolve_and_pool]
+        branch = features
+        for layer in layers:
+            branch = layer(branch)
+        return (branch + self.shortcut(features)) * math.sqrt(0.5)
 
 
 class StyledLayer(nn.Module):
-    """Adaptive instance normalisation (AdaIN) and the activation after it."""
+    """This layer applies adaptive instance normalisation (AdaIN) and the activation after it."""
 
     def __init__(self, width: int, style_size: int) -> None:
         super().__init__()
         self.norm = InstanceNorm(width, affine=False)
         self.affine = nn.Linear(style_size, 2 * width)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+    def forward(self, features: Tensor, style: Tensor) -> Tensor:
         gain, shift = self.affine(style).chunk(2, dim=1)
-        return F.leaky_relu(self.norm(x, (1 + gain, shift)), SLOPE)
+        return F.leaky_relu(self.norm(features, (1 + gain, shift)), SLOPE)
 
 
 class UpBlock(Resampling):
-    """A styled residual block that may double the image."""
+    """This is a styled residual block that may double the image."""
 
-    def __init__(self, before: int, after: int, double: bool, style_size: int) -> None:
+    def __init__(self, in_width: int, out_width: int, double: bool, style_size: int) -> None:
         super().__init__()
         self.grow = nn.Upsample(scale_factor=2) if double else nn.Identity()
-        self.style_in, self.conv_in = StyledLayer(before, style_size), nn.Conv2d(before, after, 3, padding=1)
-        self.style_out, self.conv_out = StyledLayer(after, style_size), nn.Conv2d(after, after, 3, padding=1)
-        self.shortcut = _shortcut(before, after)
+        self.style_in = StyledLayer(in_width, style_size)
+        self.conv_in = nn.Conv2d(in_width, out_width, 3, padding=1)
+        self.style_out = StyledLayer(out_width, style_size)
+        self.conv_out = nn.Conv2d(out_width, out_width, 3, padding=1)
+        self.shortcut = _shortcut(in_width, out_width)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        branch = self.style_in(x, style)
-        if isinstance(self.grow, nn.Upsample) and (kernel := self.fused_kernel(self.conv_in, x)) is not None:
-            branch = F.conv_transpose2d(branch, 4 * kernel.flip(2, 3).transpose(0, 1), self.conv_in.bias, 2, 1)
+    def forward(self, features: Tensor, style: Tensor) -> Tensor:
+        branch = self.style_in(features, style)
+        if isinstance(self.grow, nn.Upsample) and (kernel := self.fused_kernel(self.conv_in, features)) is not None:
+            transposed_kernel = 4 * kernel.flip(2, 3).transpose(0, 1)
+            branch = F.conv_transpose2d(branch, transposed_kernel, self.conv_in.bias, stride=2, padding=1)
         else:
             branch = self.conv_in(self.grow(branch))
         branch = self.conv_out(self.style_out(branch, style))
-        return (branch + self.grow(self.shortcut(x))) * math.sqrt(0.5)
+        return (branch + self.grow(self.shortcut(features))) * math.sqrt(0.5)
 
 
 def _stem(settings: Csgan, channels: int) -> nn.Module:
-    """A 3x3 convolution over patches, written as one strided convolution."""
+    """Make a 3x3 convolution over patches, written as one strided convolution."""
     patch = settings.patch
     return nn.Conv2d(channels, _widths(settings, 0)[0], 3 * patch, stride=patch, padding=patch)
 
 
 class Generator(nn.Module):
-    """G. Encoding is apart from decoding, so that one encoding serves any number of styles."""
+    """G repaints an image in a style.
+
+    Encoding is apart from decoding, so that one encoding serves any number of styles.
+    """
 
     def __init__(self, settings: Csgan, channels: int) -> None:
         super().__init__()
         widths = _widths(settings, settings.depth)
-        blocks = [(*pair, True) for pair in pairwise(widths)] + [(widths[-1], widths[-1], False)] * settings.bottleneck
-        self.encode = nn.Sequential(_stem(settings, channels), *(DownBlock(*block, True) for block in blocks))
-        self.up = nn.ModuleList(UpBlock(b, a, resize, settings.style_size) for a, b, resize in reversed(blocks))
+        # Each block has an outer width, an inner width, and whether it resizes. The decoder mirrors the encoder.
+        blocks = [(outer, inner, True) for outer, inner in pairwise(widths)]
+        blocks += [(widths[-1], widths[-1], False)] * settings.bottleneck
+        self.encode = nn.Sequential(_stem(settings, channels))
+        for outer, inner, resizes in blocks:
+            self.encode.append(DownBlock(outer, inner, halve=resizes, normalise=True))
+        self.up = nn.ModuleList()
+        for outer, inner, resizes in reversed(blocks):
+            self.up.append(UpBlock(inner, outer, double=resizes, style_size=settings.style_size))
         paint = nn.Conv2d(widths[0], channels * settings.patch**2, 1)
         # Normalising a change would force it to vary over the image as much for a near grade as for a far one.
         norm = nn.Identity() if settings.residual else InstanceNorm(widths[0])
@@ -168,19 +204,23 @@ class Generator(nn.Module):
 
 
 class Mapping(nn.Module):
-    """F: a latent code to one style per grade, (batch, grade, style)."""
+    """F maps a latent code to one style per grade, (batch, grade, style)."""
 
     def __init__(self, settings: Csgan, grade_count: int) -> None:
         super().__init__()
         hidden = settings.max_width
 
-        def layers(*sizes: int) -> list[nn.Module]:
-            return [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
+        def hidden_layers(input_size: int, count: int) -> list[nn.Module]:
+            layers: list[nn.Module] = []
+            for size in [input_size] + [hidden] * (count - 1):
+                layers += [nn.Linear(size, hidden), nn.ReLU()]
+            return layers
 
-        self.shared = nn.Sequential(*layers(settings.latent_size, *[hidden] * 4))
-        self.heads = nn.ModuleList(
-            nn.Sequential(*layers(*[hidden] * 4), nn.Linear(hidden, settings.style_size)) for _ in range(grade_count)
-        )
+        self.shared = nn.Sequential(*hidden_layers(settings.latent_size, count=4))
+        self.heads = nn.ModuleList()
+        for _ in range(grade_count):
+            head = nn.Sequential(*hidden_layers(hidden, count=3), nn.Linear(hidden, settings.style_size))
+            self.heads.append(head)
         initialise(self)
 
     def forward(self, latent: Tensor) -> Tensor:
@@ -191,7 +231,7 @@ class Mapping(nn.Module):
 
 
 class Critic(nn.Module):
-    """E or D: reads an image and answers with the head of the given grade, (batch, outputs)."""
+    """A critic, E or D, reads an image and answers with the head of the given grade, (batch, outputs)."""
 
     def __init__(self, settings: Csgan, size: int, channels: int, grade_count: int, outputs: int) -> None:
         super().__init__()
@@ -215,12 +255,12 @@ class Critic(nn.Module):
 
 
 def of_grade(per_grade: Tensor, grades: Tensor) -> Tensor:
-    """From (batch, grade, n), each row's own grade."""
+    """From a tensor (batch, grade, n), take each row's vector for its grade, (batch, n)."""
     return per_grade.take_along_dim(grades[:, None, None], dim=1).squeeze(1)
 
 
 class Translator(nn.Module):
-    """F and G: the part of the csGAN that is kept."""
+    """The translator holds F and G, which are the part of the csGAN that is kept."""
 
     def __init__(self, settings: Csgan, channels: int, grade_count: int) -> None:
         super().__init__()

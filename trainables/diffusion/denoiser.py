@@ -1,4 +1,4 @@
-"""A diffusers U-Net conditioned on a severity level."""
+"""Condition a diffusers U-Net on a severity level."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ NEW_TOKEN_WIDTH = 64
 
 
 def new_unet(settings: Diffusion, channels: int) -> Any:
-    """A U-Net with attention at its lowest resolution alone. The token joins the time embedding as well."""
+    """Make a U-Net with attention at its lowest resolution alone. The token joins the time embedding as well."""
     return UNet2DConditionModel(
         in_channels=channels,
         out_channels=channels,
@@ -38,7 +38,10 @@ class OneTokenAttention:
 
 
 class Denoiser(nn.Module):
-    """`checkpoint` is the folder with `text_encoder` and `tokenizer`, which only the CLIP embedder reads."""
+    """The denoiser joins a U-Net to the embedder that turns a severity level into its condition.
+
+    `checkpoint` is the folder with `text_encoder` and `tokenizer`, which only the CLIP embedder reads.
+    """
 
     def __init__(self, unet: Any, embedder: str, grade_count: int, checkpoint: Path | None) -> None:
         super().__init__()
@@ -56,6 +59,7 @@ class Denoiser(nn.Module):
                     unused.requires_grad_(False)
 
     def forward(self, noisy: Tensor, timesteps: Tensor, levels: Tensor, dropped: Tensor) -> Tensor:
+        """Run the U-Net at these severity `levels`, or with the null token where the condition is `dropped`."""
         tokens = self.embedder(levels, dropped)
         label = None if self.unet.class_embedding is None else tokens[:, 0]
         return self.unet(noisy, timesteps, tokens, class_labels=label).sample.float()

@@ -1,4 +1,4 @@
-"""From a severity level to the tokens that condition the U-Net, (batch, token, width)."""
+"""Turn a severity level into the tokens that condition the U-Net, (batch, token, width)."""
 
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from trainables.saving import load_pretrained
 
 
 class OrdinalEmbedder(nn.Module):
-    """One learned token per grade, linear in between, and a learned null token for guidance.
+    """This learns one token per grade, linear in between, and a null token for guidance.
 
     BOE learns each grade's token. AOE learns the first and a step to each next: E_i = E_0 + the sum of steps up to i.
     """
@@ -31,7 +31,7 @@ class OrdinalEmbedder(nn.Module):
 
 
 class TextEmbedder(nn.Module):
-    """The baseline: a frozen CLIP text encoder on the level as a string, such as "1.5". The null is ""."""
+    """This baseline runs a frozen CLIP text encoder on the level as a string, such as "1.5". The null is ""."""
 
     def __init__(self, checkpoint: Path) -> None:
         from transformers import CLIPTextModel, CLIPTokenizer
@@ -44,12 +44,15 @@ class TextEmbedder(nn.Module):
         # There are few distinct levels, so the encoder stays on the CPU and out of the trained state.
         @cache
         def encode(text: str, device: torch.device) -> Tensor:
-            words = tokenizer(text, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+            tokenized = tokenizer(text, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
             with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                return encoder(words.input_ids).last_hidden_state[0].to(device)
+                return encoder(tokenized.input_ids).last_hidden_state[0].to(device)
 
         self.encode = encode
 
     def forward(self, levels: Tensor, dropped: Tensor) -> Tensor:
-        pairs = zip(levels.tolist(), dropped.tolist(), strict=True)
-        return torch.stack([self.encode("" if drop else str(round(level, 3)), levels.device) for level, drop in pairs])
+        tokens = []
+        for level, is_dropped in zip(levels.tolist(), dropped.tolist(), strict=True):
+            text = "" if is_dropped else str(round(level, 3))
+            tokens.append(self.encode(text, levels.device))
+        return torch.stack(tokens)

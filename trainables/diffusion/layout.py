@@ -1,4 +1,4 @@
-"""A trained diffusion model in the folders that diffusers loads."""
+"""Save a trained diffusion model in the folders that diffusers loads."""
 
 import json
 import shutil
@@ -21,12 +21,13 @@ FROZEN = {
 
 
 def save_pretrained(source: Path, folder: Path) -> None:
-    """`unet/` and `scheduler/`, the frozen parts that it has, and its tokens in `embeddings.safetensors`.
+    """Write `unet/`, `scheduler/`, the model's frozen parts, and its tokens in `embeddings.safetensors`.
 
     A fine-tuned Stable Diffusion also gets `model_index.json`, which makes the folder a StableDiffusionPipeline.
     """
     sampler = DiffusionSampler(source, Sampling(), Device.choose("fp32", gpu=False))
-    unet, embedder = sampler.denoiser.unet.to(memory_format=torch.contiguous_format), sampler.denoiser.embedder
+    unet = sampler.denoiser.unet.to(memory_format=torch.contiguous_format)
+    embedder = sampler.denoiser.embedder
     unet.save_pretrained(folder / "unet")
     diffusers.DDPMScheduler.from_config(sampler.schedule).save_pretrained(folder / "scheduler")
     frozen = {name: kind for name, kind in FROZEN.items() if (source / name).exists()}
@@ -34,7 +35,8 @@ def save_pretrained(source: Path, folder: Path) -> None:
         shutil.copytree(source / name, folder / name)
     if isinstance(embedder, OrdinalEmbedder):
         grades = torch.arange(read_description(source)["grade_count"]).float()
-        tokens = embedder(grades, torch.zeros(len(grades), dtype=torch.bool))[:, 0]
+        none_dropped = torch.zeros(len(grades), dtype=torch.bool)
+        tokens = embedder(grades, none_dropped)[:, 0]
         write_tensors({"grades": tokens, "null": embedder.null}, folder / "embeddings.safetensors")
     if "vae" in frozen and unet.class_embedding is None:
         index = {"_class_name": "StableDiffusionPipeline", "_diffusers_version": diffusers.__version__}
