@@ -1,4 +1,4 @@
-"""From scores per fold to what is reported."""
+"""Turn scores per fold into what is reported."""
 
 import math
 import operator
@@ -17,7 +17,7 @@ class Summary(TypedDict):
 
 
 class Gain(TypedDict):
-    """A metric minus the baseline's: the mean over folds, its interval at this `confidence`, and each fold's own."""
+    """A gain is a metric minus the baseline's: the mean over folds, its interval at `confidence`, and each fold's."""
 
     mean: float
     low: float | None
@@ -27,38 +27,55 @@ class Gain(TypedDict):
 
 
 def summarise(folds: Sequence[Scores]) -> dict[str, Summary]:
-    """Mean and sample deviation of each metric that is finite in every fold. A missing fold is never averaged away."""
-    columns = {name: [fold.get(name, math.nan) for fold in folds] for name in (folds[0] if folds else ())}
-    return {
-        name: Summary(mean=statistics.fmean(own), sd=statistics.stdev(own) if len(own) > 1 else None, folds=own)
-        for name, own in columns.items()
-        if all(map(math.isfinite, own))
-    }
+    """Return the mean and sample deviation of each metric that is finite in every fold.
+
+    A missing fold is never averaged away.
+    """
+    if not folds:
+        return {}
+    summaries = {}
+    for name in folds[0]:
+        values = [fold.get(name, math.nan) for fold in folds]
+        if all(map(math.isfinite, values)):
+            deviation = statistics.stdev(values) if len(values) > 1 else None
+            summaries[name] = Summary(mean=statistics.fmean(values), sd=deviation, folds=values)
+    return summaries
 
 
 def flat(summaries: Mapping[str, Summary], prefix: str = "", ending: str = "_sd") -> dict[str, float | None]:
-    """Each mean under its metric's name, and each deviation under that name with the `ending`."""
+    """Return each mean under its metric's name, and each deviation under that name with the `ending`."""
     columns: dict[str, float | None] = {}
-    for name, own in summaries.items():
-        columns |= {f"{prefix}{name}": own["mean"], f"{prefix}{name}{ending}": own["sd"]}
+    for name, summary in summaries.items():
+        columns[f"{prefix}{name}"] = summary["mean"]
+        columns[f"{prefix}{name}{ending}"] = summary["sd"]
     return columns
 
 
 def best_per_fold(merits: Sequence[Sequence[float]], each_fold_alone: bool) -> list[int]:
-    """For validation merits (candidate, fold), the candidate to report in each fold. Ties go to the earliest.
+    """From validation merits (candidate, fold), choose the candidate to report in each fold. Ties go to the earliest.
 
     Where one fold's test patients validate another, the mean over folds has seen them, so each fold chooses alone.
     """
-    candidates, folds = range(len(merits)), range(len(merits[0]))
+    candidates = range(len(merits))
+    folds = range(len(merits[0]))
     if each_fold_alone:
         return [max(candidates, key=lambda candidate: merits[candidate][fold]) for fold in folds]
-    return [max(candidates, key=lambda candidate: statistics.fmean(merits[candidate]))] * len(folds)
+    best_on_average = max(candidates, key=lambda candidate: statistics.fmean(merits[candidate]))
+    return [best_on_average] * len(folds)
 
 
 def pareto_set(merits: Sequence[Sequence[float]]) -> list[int]:
-    """For merits (candidate, objective), those that no other equals or beats on all. Ties go to the earliest."""
-    kept: list[int] = []
-    for index in sorted(range(len(merits)), key=lambda index: [-own for own in merits[index]]):
-        if not any(all(map(operator.ge, merits[other], merits[index])) for other in kept):
-            kept.append(index)
-    return kept
+    """From merits (candidate, objective), return the candidates that no other equals or beats on every objective.
+
+    Ties go to the earliest.
+    """
+
+    def is_dominated(candidate: int, rival: int) -> bool:
+        return all(map(operator.ge, merits[rival], merits[candidate]))
+
+    best_first = sorted(range(len(merits)), key=lambda candidate: [-merit for merit in merits[candidate]])
+    front: list[int] = []
+    for candidate in best_first:
+        if not any(is_dominated(candidate, rival) for rival in front):
+            front.append(candidate)
+    return front

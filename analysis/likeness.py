@@ -1,4 +1,4 @@
-"""How alike images are, pixel by pixel, and the memorisation check that rests on it."""
+"""Measure how alike images are, pixel by pixel, and check for memorisation by that measure."""
 
 import numpy as np
 from PIL import Image
@@ -10,15 +10,19 @@ RARE = 0.01
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Centred and scaled so that the product of two rows is their correlation. A constant row becomes 0."""
+    """Centre and scale the rows so that the product of two is their correlation. A constant row becomes 0."""
     centred = rows - rows.mean(1, keepdims=True)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
 
 
 def thumbnails(images: np.ndarray) -> np.ndarray:
-    """uint8 images as `unit_rows` of small grey copies, which ignore colour, brightness and contrast."""
-    greys = (Image.fromarray(image.mean(-1, dtype=np.float32)) for image in images)
-    return unit_rows(np.stack([np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BOX)).ravel() for grey in greys]))
+    """Turn uint8 images into `unit_rows` of small grey copies, which ignore colour, brightness and contrast."""
+    rows = []
+    for image in images:
+        grey = Image.fromarray(image.mean(-1, dtype=np.float32))
+        small = grey.resize((SIDE, SIDE), Image.Resampling.BOX)
+        rows.append(np.asarray(small).ravel())
+    return unit_rows(np.stack(rows))
 
 
 def memorisation_scores(generated: np.ndarray, unseen: np.ndarray, training: np.ndarray) -> dict[str, float]:
@@ -30,14 +34,19 @@ def memorisation_scores(generated: np.ndarray, unseen: np.ndarray, training: np.
     """
     index = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(training)), algorithm="brute").fit(training)
 
-    def distances(rows: np.ndarray) -> np.ndarray:
-        mirrored = rows.reshape(-1, SIDE, SIDE)[:, :, ::-1].reshape(len(rows), -1)
-        found = [index.kneighbors(view)[0] for view in (rows, mirrored)]
-        return np.minimum(*(near[:, 0] / np.maximum(near[:, 1:].mean(1), 1e-12) for near in found))
+    def relative_distances(rows: np.ndarray) -> np.ndarray:
+        distances, _ = index.kneighbors(rows)
+        return distances[:, 0] / np.maximum(distances[:, 1:].mean(1), 1e-12)
 
-    made, real = distances(generated), distances(unseen)
+    def distances_either_way(rows: np.ndarray) -> np.ndarray:
+        mirrored = rows.reshape(-1, SIDE, SIDE)[:, :, ::-1].reshape(len(rows), -1)
+        return np.minimum(relative_distances(rows), relative_distances(mirrored))
+
+    generated_distances = distances_either_way(generated)
+    unseen_distances = distances_either_way(unseen)
+    is_memorised = generated_distances <= np.quantile(unseen_distances, RARE)
     return {
-        "memorised_share": float((made <= np.quantile(real, RARE)).mean()),
-        "training_distance": float(np.median(made)),
-        "training_distance/unseen": float(np.median(real)),
+        "memorised_share": float(is_memorised.mean()),
+        "training_distance": float(np.median(generated_distances)),
+        "training_distance/unseen": float(np.median(unseen_distances)),
     }

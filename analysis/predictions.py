@@ -1,4 +1,4 @@
-"""One model's output for one set of graded images, made here or anywhere else, and what follows from it."""
+"""Evaluate a model's predictions for graded images, whether they were made here or anywhere else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,22 @@ from search_spaces.scale import to_grades
 
 @dataclass(frozen=True)
 class Predictions:
-    """An item per image. Grades count from 0, and `severities` are on their scale, whole or not."""
+    """This holds one model's predictions for one set of graded images, with an item per image in each array.
+
+    Args:
+        grades: The true grades, as whole numbers that count from 0.
+        severities: The model's outputs on the scale of the grades, whole or not.
+        patients: The id of each image's patient, by which intervals are resampled.
+        grade_count: The number of grades on the scale, whether or not all of them occur.
+
+    Raises:
+        InputError: If the arrays are empty or differ in length, a grade is off the scale, or a severity is not finite.
+
+    Example:
+        >>> fold = Predictions(grades=[0, 1, 2], severities=[0.2, 1.4, 1.3], patients=["a", "a", "b"], grade_count=3)
+        >>> fold.predicted.tolist()
+        [0, 1, 1]
+    """
 
     grades: np.ndarray
     severities: np.ndarray
@@ -39,44 +54,51 @@ class Predictions:
 
     @property
     def predicted(self) -> np.ndarray:
+        """Return the grade that is nearest to each severity."""
         return to_grades(self.severities, self.grade_count)
 
     def scores(self) -> dict[str, float]:
+        """Return the grading metrics, such as `qwk`, by name."""
         return grading_scores(self.grades, self.severities, self.grade_count)
 
     def confusion(self) -> np.ndarray:
-        """Images by true grade (rows) and predicted grade."""
+        """Count the images by true grade (rows) and predicted grade (columns)."""
         return confusion_matrix(self.grades, self.predicted, labels=range(self.grade_count))
 
     def by_grade(self) -> dict[str, float]:
-        """Precision, recall and F1 of each grade, named such as `recall/2`."""
-        found = precision_recall_fscore_support(
+        """Return the precision, recall and F1 of each grade, under names such as `recall/2`."""
+        per_grade = precision_recall_fscore_support(
             self.grades, self.predicted, labels=range(self.grade_count), zero_division=0
         )
-        named = zip(("precision", "recall", "f1"), found, strict=False)
-        return {f"{name}/{grade}": float(value) for name, values in named for grade, value in enumerate(values)}
+        metrics = zip(("precision", "recall", "f1"), per_grade, strict=False)
+        return {f"{name}/{grade}": float(value) for name, values in metrics for grade, value in enumerate(values)}
 
     def remission(self, active_from: int) -> dict[str, float]:
-        """Active disease, which is this grade or worse, against remission. Empty if only one of them occurs."""
-        truth, called = self.grades >= active_from, self.predicted >= active_from
-        if truth.all() or not truth.any():
+        """Score active disease, which is grade `active_from` or worse, against remission.
+
+        The result is empty if only one of them occurs.
+        """
+        is_active, predicted_active = self.grades >= active_from, self.predicted >= active_from
+        if is_active.all() or not is_active.any():
             return {}
         return {
-            "accuracy": float((truth == called).mean()),
-            "sensitivity": float(called[truth].mean()),
-            "specificity": float((~called[~truth]).mean()),
-            "f1": float(2 * (truth & called).sum() / (truth.sum() + called.sum())),
-            "auc": float(roc_auc_score(truth, self.severities)),
+            "accuracy": float((is_active == predicted_active).mean()),
+            "sensitivity": float(predicted_active[is_active].mean()),
+            "specificity": float((~predicted_active[~is_active]).mean()),
+            "f1": float(2 * (is_active & predicted_active).sum() / (is_active.sum() + predicted_active.sum())),
+            "auc": float(roc_auc_score(is_active, self.severities)),
         }
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An evaluation summarises a model's metrics over the folds."""
+
     scores: dict[str, Summary]
     by_grade: dict[str, Summary]
     remission: dict[str, Summary]
     confusion: np.ndarray
-    """Summed over the folds."""
+    """The confusion matrix is summed over the folds."""
     active_from: int
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,18 +106,32 @@ class Evaluation:
 
 
 def evaluate(folds: Sequence[Predictions], active_from: int | None = None) -> Evaluation:
-    """Every fold's value, and their mean and deviation. Disease is active from half-way up the scale, unless told."""
+    """Compute every metric in each fold, with its mean and deviation over the folds.
+
+    Args:
+        folds: One model's predictions in each fold.
+        active_from: The mildest grade that counts as active disease. By default it is half-way up the scale.
+
+    Raises:
+        InputError: If there is no fold, or a fold has no predictions.
+
+    Example:
+        >>> first = Predictions([0, 1], [0.1, 0.9], ["a", "b"], grade_count=2)
+        >>> second = Predictions([0, 1], [0.2, 0.4], ["c", "d"], grade_count=2)
+        >>> evaluate([first, second]).remission["sensitivity"]["folds"]
+        [1.0, 0.0]
+    """
     require_every_fold(folds)
     active_from = folds[0].grade_count // 2 if active_from is None else active_from
     return Evaluation(
-        summarise([own.scores() for own in folds]),
-        summarise([own.by_grade() for own in folds]),
-        summarise([own.remission(active_from) for own in folds]),
-        np.sum([own.confusion() for own in folds], axis=0),
+        summarise([fold.scores() for fold in folds]),
+        summarise([fold.by_grade() for fold in folds]),
+        summarise([fold.remission(active_from) for fold in folds]),
+        np.sum([fold.confusion() for fold in folds], axis=0),
         active_from,
     )
 
 
 def require_every_fold(folds: Sequence[Predictions | None]) -> None:
-    if not folds or any(own is None for own in folds):
+    if not folds or any(fold is None for fold in folds):
         raise InputError("A fold has no predictions. A mean without it would favour whatever failed on the hardest.")

@@ -1,4 +1,4 @@
-"""How close generated images are to real ones, overall and per grade, on one network's features."""
+"""Measure how close generated images are to real ones, overall and per grade, on one network's features."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,22 +16,39 @@ FEWEST = 2
 
 
 def matched_counts(real_counts: np.ndarray, most: int) -> np.ndarray:
-    """Images per grade for both sides: the real mix, thinned until no grade needs more than `most`."""
-    return np.maximum(1, (real_counts * min(1, most / real_counts.max())).round().astype(int))
+    """Return the images per grade for both sides: the real mix, thinned until no grade needs more than `most`."""
+    thinning = min(1, most / real_counts.max())
+    return np.maximum(1, (real_counts * thinning).round().astype(int))
 
 
 def quality_scores(
     family: str, candidates: Sequence[np.ndarray], real: Sequence[np.ndarray], most: int
 ) -> dict[str, float]:
-    """Both sides hold one array of features per grade, in no meaningful order.
+    """Compare `candidates` with `real`. Each holds one array of features per grade, in no meaningful order.
 
     These metrics depend on the number of images and the mix of grades, so both sides are cut to the same of each.
     """
-    most = min([most, *(len(mine) for mine, theirs in zip(candidates, real, strict=True) if len(mine) < len(theirs))])
+    by_grade = list(zip(candidates, real, strict=True))
+    for candidate_rows, real_rows in by_grade:
+        if len(candidate_rows) < len(real_rows):
+            most = min(most, len(candidate_rows))
     counts = matched_counts(np.array([len(rows) for rows in real]), most)
-    pairs = {"": [np.concatenate([r[:n] for r, n in zip(side, counts, strict=True)]) for side in (candidates, real)]}
-    for grade, (mine, theirs) in enumerate(zip(candidates, real, strict=True)):
-        if (count := min(most, len(theirs))) >= FEWEST:
-            pairs[f"/grade_{grade}"] = [mine[:count], theirs[:count]]
-    scores = {f"{name}{of}": measure(*pair) for of, pair in pairs.items() for name, measure in MEASURES[family].items()}
-    return scores | {f"compared_images{of}": len(pair[0]) for of, pair in pairs.items()}
+
+    # Each comparison goes by the suffix of its metrics' names.
+    comparisons = {"": (_first_of_each_grade(candidates, counts), _first_of_each_grade(real, counts))}
+    for grade, (candidate_rows, real_rows) in enumerate(by_grade):
+        count = min(most, len(real_rows))
+        if count >= FEWEST:
+            comparisons[f"/grade_{grade}"] = (candidate_rows[:count], real_rows[:count])
+
+    scores = {}
+    for suffix, (candidate_rows, real_rows) in comparisons.items():
+        for name, measure in MEASURES[family].items():
+            scores[f"{name}{suffix}"] = measure(candidate_rows, real_rows)
+    for suffix, (candidate_rows, _) in comparisons.items():
+        scores[f"compared_images{suffix}"] = len(candidate_rows)
+    return scores
+
+
+def _first_of_each_grade(features: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([rows[:count] for rows, count in zip(features, counts, strict=True)])
