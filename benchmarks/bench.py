@@ -56,7 +56,8 @@ def step_seconds(step: Callable[[int], object], steps: int, rounds: int = 1, war
 def apart(function: Callable[..., T], *calls: Sequence[Any], at_once: int = 1) -> list[T]:
     """Each call in a process of its own, so that none inherits another's memory, threads or warm caches."""
     with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        return [own.result() for own in [pool.submit(function, *arguments) for arguments in calls]]
+        futures = [pool.submit(function, *arguments) for arguments in calls]
+        return [future.result() for future in futures]
 
 
 def record(rows: dict[str, Any], file: Path = RESULTS) -> None:

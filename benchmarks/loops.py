@@ -136,9 +136,10 @@ def stock(row: str, case: Case, workers: int) -> float:
     trainer: Any
     if row == "diffusion_train":
         trainer = StockDiffusion(settings.diffusion, case.size, device).prepare(case.images, workers)
+    elif row == "csgan_train":
+        trainer = StockCsgan(settings.csgan, case.size, device, case.images, workers)
     else:
-        kind, own = (StockCsgan, settings.csgan) if row == "csgan_train" else (StockRegressor, settings.regressor)
-        trainer = kind(own, case.size, device, case.images, workers)
+        trainer = StockRegressor(settings.regressor, case.size, device, case.images, workers)
     return step_seconds(trainer.step, case.steps if case.rounds > 1 else min(2, case.steps), case.rounds)
 
 
@@ -170,7 +171,7 @@ def measure(row: str, size: str, folder: Path, most_turns: int = TURNS) -> dict[
     for _ in range(most_turns if case.rounds > 1 else 1):
         baseline = min(apart(stock, *([row, case, workers] for workers in ways)))
         with patch.dict(os.environ, [HUGE_PAGES]):  # as in a study's workers
-            turns.append([baseline, *apart(ours, *([row, case, own] for own in precisions))])
+            turns.append([baseline, *apart(ours, *([row, case, precision] for precision in precisions))])
     theirs, *mine = np.min(turns, axis=0)
     times = {"baseline_seconds": theirs, "our_seconds": mine[0]}
     return {"ratio": theirs / mine[0], "ratio_at_equal_precision": theirs / mine[-1], **times}
@@ -190,9 +191,9 @@ def main() -> None:
                 for size in ([arguments.size] if arguments.size else ("small", "large"))
             }
             # The row's ratio is its worse size's, except that the fid row is defined at 1,500 a side.
-            counted = [own for own in sizes.values() if "ratio" in own][: 1 if row == "fid" else None]
+            counted = [timing for timing in sizes.values() if "ratio" in timing][: 1 if row == "fid" else None]
             worst = {
-                name: min((own[name] for own in counted), default=None)
+                name: min((timing[name] for timing in counted), default=None)
                 for name in ("ratio", "ratio_at_equal_precision")
             }
             machine = {"device": device.name, "precision": device.precision, "cores": CORES}

@@ -90,7 +90,9 @@ def scores(kind: str, output: np.ndarray, folder: Path) -> dict[str, float]:
     network = device.place(Grader(Regressor(), 64, 3, GRADES, backbone_weights(Regressor()).obtain())).eval()
     real = held_out.images[held_out.draw(np.tile(np.arange(GRADES), SEQUENCES), np.random.default_rng(0))]
     sets = real, output[:, ::2].reshape(real.shape)
-    features = [device.infer(lambda x: network.features(F.interpolate(x, 64, mode="bilinear")), own) for own in sets]
+    features = [
+        device.infer(lambda x: network.features(F.interpolate(x, 64, mode="bilinear")), images) for images in sets
+    ]
     judged = device.infer(device.place(Grader.load(folder / "regressor 0 fp32")), np.concatenate(output))
     found = consistency_scores(LEVELS, judged.reshape(SEQUENCES, -1), np.bincount(held_out.grades))
     return {"fd_resnet18": frechet(*features)} | {name: found[name] for name in ("consistency_qwk", "spearman")}
@@ -100,11 +102,13 @@ def main() -> None:
     rows, precisions = {}, list(dict.fromkeys(["fp32", Device.choose().precision]))
     with tempfile.TemporaryDirectory() as temporary:
         folder, everyone = Path(temporary), frames(320, seed=0)
-        write_images(folder / "train", [own for own in everyone if own.patient < 160], SIZE)
-        write_images(folder / "held out", [own for own in everyone if own.patient >= 160], SIZE)
+        write_images(folder / "train", [frame for frame in everyone if frame.patient < 160], SIZE)
+        write_images(folder / "held out", [frame for frame in everyone if frame.patient >= 160], SIZE)
         kinds = ("regressor", "csgan", "diffusion")
         calls = [[kind, seed, folder] for kind in kinds for seed in SEEDS]
-        outputs = {own: apart(ours, *[[*call, own] for call in calls], at_once=CORES) for own in precisions}
+        outputs = {}
+        for precision in precisions:
+            outputs[precision] = apart(ours, *[[*call, precision] for call in calls], at_once=CORES)
         outputs["baseline"] = apart(stock, *calls, at_once=CORES)
         for side, made in outputs.items():
             for (kind, _, _), output in zip(calls, made, strict=True):
@@ -112,8 +116,8 @@ def main() -> None:
                     rows.setdefault(f"{kind} {name}", {}).setdefault(side, []).append(value)
     for name, row in rows.items():
         sign = -1 if name.endswith(LESS_IS_BETTER) else 1
-        worst = min(sign * own for own in row["baseline"])
-        row["no_worse"] = {own: sign * statistics.fmean(row[own]) >= worst for own in precisions}
+        worst = min(sign * score for score in row["baseline"])
+        row["no_worse"] = {precision: sign * statistics.fmean(row[precision]) >= worst for precision in precisions}
     record({"quality": rows}, RESULTS.with_name("quality.json"))
 
 

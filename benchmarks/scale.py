@@ -53,14 +53,19 @@ def measure(count: int) -> dict[str, float]:
 def train(job: Job) -> int:
     """The most memory that no file backs. The packs are mapped, so the system shares and frees their pages."""
     sizes = []
-    job.on_progress = lambda *_: sizes.append((own := psutil.Process().memory_info()).rss - own.shared)
+
+    def record_memory(*_: object) -> None:
+        memory = psutil.Process().memory_info()
+        sizes.append(memory.rss - memory.shared)
+
+    job.on_progress = record_memory
     job.run()
     return max(sizes)
 
 
 def main() -> None:
     small, large = apart(measure, [11_000], [110_000])
-    ratios = {name: large[name] / own for name, own in small.items()}
+    ratios = {name: large[name] / small[name] for name in small}
     record({"scale": {"11,000": small, "110,000": large, "ratio": ratios}}, RESULTS.with_name("platform.json"))
 
 

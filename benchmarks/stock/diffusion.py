@@ -52,7 +52,7 @@ class StockDiffusion:
         return self
 
     def step(self, _: int) -> None:
-        images, grades = (own.to(self.device) for own in next(self.batches))
+        images, grades = (tensor.to(self.device) for tensor in next(self.batches))
         if self.vae:
             clean = self.vae.encode(images).latent_dist.sample() * self.vae.config.scaling_factor
         else:
@@ -78,7 +78,7 @@ class StockDiffusion:
     def denoised(self, levels: Tensor, numbers: list[int], guidance: float, steps: int = DDPM_STEPS) -> Tensor:
         """Images with one number share all their noise."""
         generators = [torch.Generator().manual_seed(number) for number in numbers]
-        sample = torch.stack([torch.randn(self.shape, generator=own) for own in generators]).to(self.device)
+        sample = torch.stack([torch.randn(self.shape, generator=generator) for generator in generators]).to(self.device)
         dropped = torch.arange(2 * len(sample), device=self.device) >= len(sample)
         self.unet.eval()
         self.scheduler.set_timesteps(steps)

@@ -37,7 +37,8 @@ class StockRegressor:
         self.rates = torch.optim.lr_scheduler.LambdaLR(self.adam, lambda step: warm_cosine(step, settings.steps))
 
     def step(self, _: int) -> None:
-        (images, grades), real = (own.to(self.device) for own in next(self.batches)), self.settings.batch_size
+        images, grades = (tensor.to(self.device) for tensor in next(self.batches))
+        real = self.settings.batch_size
         outputs = self.grader(images)
         loss = F.mse_loss(outputs[:real], grades[:real].float())
         if len(self.levels):

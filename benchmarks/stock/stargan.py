@@ -40,8 +40,8 @@ class StockCsgan:
         self.references = batches(folder, 2 * settings.batch_size, workers)
 
     def step(self, step: int) -> None:
-        real, grades = (own.to(self.device) for own in next(self.sources))
-        shown, theirs = (own.to(self.device) for own in next(self.references))
+        real, grades = (tensor.to(self.device) for tensor in next(self.sources))
+        shown, theirs = (tensor.to(self.device) for tensor in next(self.references))
         # Two references of one grade each: neighbours in grade order, where a grade's last is paired with itself.
         order = theirs.argsort().view(-1, 2)
         order[:, 1] = torch.where(theirs[order[:, 0]] == theirs[order[:, 1]], order[:, 1], order[:, 0])
