@@ -1,15 +1,18 @@
 """How much better one grader is than another, with an interval that covers both the patients and the training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import stats
 
 from analysis.cross_validation import Gain
+from analysis.grading import Score, scores_of_totals, totals_by_group
 from analysis.predictions import Predictions, require_every_fold
 from search_spaces.errors import InputError
 
 DRAWS_AT_ONCE = 100
+MOST_DRAWS_OF_OTHER_METRICS = 500
+"""A metric that does not follow from totals is called once for each draw, fold and side."""
 
 
 def paired_gains(
@@ -21,8 +24,9 @@ def paired_gains(
     chosen_by_fold: bool = False,
     draws: int = 2000,
     seed: int = 0,
+    other_metrics: Mapping[str, Score] = {},
 ) -> dict[str, Gain]:
-    """For each grading metric, the mean over folds of `own` minus `baseline`, which scored the same images.
+    """For each grading metric, return the mean over folds of `own` minus `baseline`, which scored the same images.
 
     The variance is the sum of two: that over resampled patients, the same ones for every fold and both sides, and
     that of the mean of the folds' differences, which is where the luck of training shows. Student's t, with
@@ -33,66 +37,75 @@ def paired_gains(
     It is at most the expected maximum of `chosen_from` normal draws, times the deviation of one side's mean over folds
     or, if each fold chose for itself, of one fold. Its square joins the training's variance.
     """
-    for side in (own, baseline):
-        require_every_fold(side)
-    if len(own) != len(baseline) or not all(
-        np.array_equal(a.grades, b.grades) and np.array_equal(a.patients, b.patients)
-        for a, b in zip(own, baseline, strict=True)
-    ):
-        raise InputError("The two sides must have the same folds, with the same images in the same order.")
-    patients, folds = np.unique(np.concatenate([fold.patients for fold in own])), len(own)
-    sums = np.stack([[_sums_by_patient(fold, patients) for fold in side] for side in (own, baseline)])
-
-    def differences(weights: np.ndarray) -> dict[str, np.ndarray]:
-        """(fold, draw) for each metric."""
-        return {name: a - b for name, (a, b) in _metrics(weights @ sums, own[0].grade_count).items()}
-
-    random, shares = np.random.default_rng(seed), np.full(len(patients), 1 / len(patients))
+    _require_pairs(own, baseline)
+    differences = _Differences(own, baseline)
+    patient_count = len(differences.patients)
+    random = np.random.default_rng(seed)
+    shares = np.full(patient_count, 1 / patient_count)
     resampled = [
-        differences(random.multinomial(len(patients), shares, DRAWS_AT_ONCE)) for _ in range(0, draws, DRAWS_AT_ONCE)
+        differences.at(
+            random.multinomial(patient_count, shares, DRAWS_AT_ONCE),
+            other_metrics if drawn < MOST_DRAWS_OF_OTHER_METRICS else {},
+        )
+        for drawn in range(0, draws, DRAWS_AT_ONCE)
     ]
-    gains, level = {}, 1 - (1 - confidence) / comparisons
+
+    fold_count = len(own)
+    level = 1 - (1 - confidence) / comparisons
     luckiest = stats.norm.ppf((chosen_from - 0.375) / (chosen_from + 0.25))  # Blom's approximation
-    widening = 1 + luckiest**2 * (folds if chosen_by_fold else 1) / 2
-    for name, observed in differences(np.ones((1, len(patients)))).items():
+    widening = 1 + luckiest**2 * (fold_count if chosen_by_fold else 1) / 2
+    gains = {}
+    for name, observed in differences.at(np.ones((1, patient_count), int), other_metrics).items():
         gain = Gain(mean=float(observed.mean()), low=None, high=None, folds=observed[:, 0].tolist(), confidence=level)
-        if folds > 1:
-            means = np.concatenate([batch[name].mean(0) for batch in resampled])
-            of_patients, of_training = (
-                np.var(means[np.isfinite(means)], ddof=1),
-                widening * observed.var(ddof=1) / folds,
-            )
-            spread = of_training**2 / (folds - 1) + of_patients**2 / max(1, len(patients) - 1)
+        if fold_count > 1:
+            means = np.concatenate([batch[name].mean(0) for batch in resampled if name in batch])
+            of_patients = np.var(means[np.isfinite(means)], ddof=1)
+            of_training = widening * observed.var(ddof=1) / fold_count
+            spread = of_training**2 / (fold_count - 1) + of_patients**2 / max(1, patient_count - 1)
             freedom = (of_patients + of_training) ** 2 / spread if spread else 1
-            half = float(stats.t.ppf((1 + level) / 2, freedom) * np.sqrt(of_patients + of_training))
-            gain["low"], gain["high"] = gain["mean"] - half, gain["mean"] + half
+            half_width = float(stats.t.ppf((1 + level) / 2, freedom) * np.sqrt(of_patients + of_training))
+            gain["low"] = gain["mean"] - half_width
+            gain["high"] = gain["mean"] + half_width
         if np.isfinite([gain["mean"], gain["low"] or 0]).all():
             gains[name] = gain
     return gains
 
 
-def _sums_by_patient(fold: Predictions, patients: np.ndarray) -> np.ndarray:
-    """All that the metrics need, so that a resample is one matrix product: confusion counts, then summed errors."""
-    rows, cells = np.searchsorted(patients, fold.patients), fold.grade_count**2
-    errors, sums = fold.severities.astype(float) - fold.grades, np.zeros((len(patients), cells + 2))
-    np.add.at(sums, (rows, fold.grades * fold.grade_count + fold.predicted), 1)
-    np.add.at(sums[:, cells:], rows, np.column_stack([np.abs(errors), errors**2]))
-    return sums
+def _require_pairs(first: Sequence[Predictions], second: Sequence[Predictions]) -> None:
+    require_every_fold(first)
+    require_every_fold(second)
+    if len(first) != len(second) or not all(
+        np.array_equal(one.grades, other.grades) and np.array_equal(one.patients, other.patients)
+        for one, other in zip(first, second, strict=True)
+    ):
+        raise InputError("The two sides must have the same folds, with the same images in the same order.")
 
 
-def _metrics(sums: np.ndarray, grade_count: int) -> dict[str, np.ndarray]:
-    """`grading_scores` for many confusion matrices at once, which scikit-learn would take one by one."""
-    confusion = sums[..., :-2].reshape(*sums.shape[:-1], grade_count, grade_count)
-    true, called, right = confusion.sum(-1), confusion.sum(-2), np.diagonal(confusion, axis1=-2, axis2=-1)
-    count, apart = true.sum(-1), np.subtract.outer(range(grade_count), range(grade_count)) ** 2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        by_chance = np.einsum("...i,...j,ij->...", true, called, apart) / count
-        return {
-            "qwk": 1 - (confusion * apart).sum((-2, -1)) / by_chance,
-            "accuracy": right.sum(-1) / count,
-            "f1": np.nan_to_num(2 * right / (true + called)).mean(-1),
-            "precision": np.nan_to_num(right / called).mean(-1),
-            "recall": np.nan_to_num(right / true).mean(-1),
-            "mae": sums[..., -2] / count,
-            "rmse": np.sqrt(sums[..., -1] / count),
-        }
+class _Differences:
+    """The first side's scores minus the second's, when each patient counts a given number of times."""
+
+    def __init__(self, first: Sequence[Predictions], second: Sequence[Predictions]) -> None:
+        self.sides = first, second
+        self.grade_count = first[0].grade_count
+        self.patients = np.unique(np.concatenate([fold.patients for fold in first]))
+        self.totals = np.stack([[self._totals(fold) for fold in side] for side in self.sides])
+
+    def at(self, counts: np.ndarray, other_metrics: Mapping[str, Score]) -> dict[str, np.ndarray]:
+        """For `counts` (draw, patient), return each metric's differences (fold, draw)."""
+        scores = scores_of_totals(counts @ self.totals, self.grade_count)
+        for name, score in other_metrics.items():
+            scores[name] = np.array([[self._scored(fold, score, counts) for fold in side] for side in self.sides])
+        return {name: first - second for name, (first, second) in scores.items()}
+
+    def _totals(self, fold: Predictions) -> np.ndarray:
+        patient_of_image = np.searchsorted(self.patients, fold.patients)
+        return totals_by_group(fold.grades, fold.severities, self.grade_count, patient_of_image, len(self.patients))
+
+    def _scored(self, fold: Predictions, score: Score, counts: np.ndarray) -> list[float]:
+        repeats_by_draw = counts[:, np.searchsorted(self.patients, fold.patients)]
+        return [
+            score(fold.grades.repeat(repeats), fold.severities.repeat(repeats), self.grade_count)
+            if repeats.any()
+            else np.nan
+            for repeats in repeats_by_draw
+        ]

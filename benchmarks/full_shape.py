@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from diffusers import AutoencoderKL, DDPMScheduler, UNet2DConditionModel
 
-from search_spaces.models import Diffusion, Sampling
+from search_spaces.diffusion import Diffusion
+from search_spaces.models import Sampling
 from trainables.datasets import Graded, Stack
 from trainables.devices import Device
 from trainables.diffusion.spaces import LatentSpace

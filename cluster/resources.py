@@ -8,9 +8,9 @@ from typing import NamedTuple
 from search_spaces.errors import InputError
 from search_spaces.resources import Resources
 
-# Trainings of each kind that one fold has under way, for `workers: auto`. Every diffusion model with synthetic images
-# waits for its fold's one csGAN, but several diffusion models train side by side.
-SIDE_BY_SIDE = {"csgan": 1, "diffusion": 2}
+# For `workers: auto`, the trainings of a kind that one fold has under way, where that is more than one. Two of the five
+# swept settings are diffusion's own, so several such models train side by side.
+SIDE_BY_SIDE = {"diffusion": 2}
 
 
 class Node(NamedTuple):
@@ -48,7 +48,7 @@ class Allocation:
         return each if self.workers == 1 else f"{self.workers} workers with {each} each"
 
     def refusal(self, kind: str, nodes: Sequence[Node], limit: str = "") -> InputError:
-        shapes = [f"{count} with {own.cpus:g} CPUs and {own.gpus:g} GPUs" for own, count in Counter(nodes).items()]
+        shapes = [f"{count} with {node.cpus:g} CPUs and {node.gpus:g} GPUs" for node, count in Counter(nodes).items()]
         return InputError(
             f"resources: a {kind} stage needs {self}, but Ray's nodes are {', '.join(shapes)}{limit}. Ask for less, "
             "or add nodes."
@@ -69,6 +69,6 @@ class Provision:
         gpus = (float(self.has_gpus) if needs.gpus is None else needs.gpus) if runs_a_model else 0
         if needs.workers != "auto":
             return Allocation(needs.cpus, gpus, needs.workers)
-        room = Allocation(needs.cpus, gpus).slots(nodes) // (self.folds * SIDE_BY_SIDE[kind])
+        room = Allocation(needs.cpus, gpus).slots(nodes) // (self.folds * SIDE_BY_SIDE.get(kind, 1))
         workers = max(count for count in range(1, max(1, min(room, batch_size)) + 1) if batch_size % count == 0)
         return Allocation(needs.cpus, gpus, workers)

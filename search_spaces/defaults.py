@@ -13,8 +13,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from search_spaces.registry import BUILT_IN, MODEL_SECTIONS
 from search_spaces.section import Section
-from search_spaces.space import MODEL_SECTIONS, Params
+from search_spaces.space import Params
 
 DATA_AS_0_2_0_READ_IT = {"aspect": "squeeze", "value_range": "stretch", "shape_may_predict": True}
 
@@ -44,7 +45,7 @@ def keyed_settings(section: Section, unread: Collection[str] = ()) -> dict[str, 
     at_first_default = {
         name for name in later_settings(type(section)) if getattr(section, name) == fields[name].default
     }
-    return section.model_dump(exclude={*unread, *section.memory_only, *at_first_default})
+    return section.model_dump(mode="json", exclude={*unread, *section.memory_only, *at_first_default})
 
 
 def memory_settings(section: Section) -> dict[str, Any]:
@@ -53,6 +54,11 @@ def memory_settings(section: Section) -> dict[str, Any]:
 
 @cache
 def later_settings(kind: type[Section]) -> list[str]:
-    """The settings of a model's section that release 0.2.0 did not have."""
-    (section,) = (name for name, known in MODEL_SECTIONS.items() if issubclass(kind, known))
-    return [name for name in kind.model_fields if f"{section}.{name}" not in defaults_of_0_2_0().settings]
+    """The settings of a model's section that release 0.2.0 did not have.
+
+    A plug-in has none: the hash of its source is in the key, so all its settings may be too.
+    """
+    ours = ("sampling", "regressor", *(spec.name for spec in BUILT_IN))
+    sections = [name for name in ours if name in MODEL_SECTIONS and issubclass(kind, MODEL_SECTIONS[name])]
+    released = defaults_of_0_2_0().settings
+    return [name for section in sections for name in kind.model_fields if f"{section}.{name}" not in released]

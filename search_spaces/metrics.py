@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from search_spaces.components import MetricSpec
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -9,7 +11,7 @@ class Metric:
     maximise: bool
 
     def merit(self, value: float) -> float:
-        """The value on a scale where more is better."""
+        """Return the value on a scale where more is better."""
         return value if self.maximise else -value
 
 
@@ -17,8 +19,11 @@ def _family(family: str, maximise: str = "", minimise: str = "") -> dict[str, Me
     return {name: Metric(family, name in maximise.split()) for name in f"{maximise} {minimise}".split()}
 
 
+GRADING_METRICS = [
+    MetricSpec(name=name, maximise=name not in ("mae", "rmse"), score=f"analysis.grading:{name}")
+    for name in ("qwk", "f1", "precision", "recall", "accuracy", "mae", "rmse")
+]
 METRICS = {
-    **_family("grading", "qwk f1 accuracy precision recall", "mae rmse"),
     **_family(
         "consistency",
         "spearman monotonicity anatomy consistency_qwk consistency_accuracy",
@@ -29,6 +34,8 @@ METRICS = {
     **_family("vgg16", "precision_vgg16 recall_vgg16"),
     **_family("dinov2", minimise="fd_dinov2"),
 }
+"""The metrics of generators. The registry adds each grading metric as it is registered."""
+GENERATOR_METRICS = tuple(METRICS)
 FEATURE_FAMILIES = ("inception", "clip", "vgg16", "dinov2")
 
 # What `evaluation.metrics` may ask for. A metric brings the rest of its family with it.

@@ -1,26 +1,15 @@
 """What each kind of stage asks of the machines. Only `precision` enters a result's key."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from search_spaces.components import GeneratorSpec
 from search_spaces.errors import did_you_mean
+from search_spaces.registry import COMPONENTS
 from search_spaces.section import Positive, Section, Weight
+from search_spaces.stage_kinds import STAGE_KINDS, trains_a_generator
 
-StageKind = Literal[
-    "latents",
-    "csgan",
-    "diffusion",
-    "sequences",
-    "regressor",
-    "predictions",
-    "features",
-    "quality",
-    "consistency",
-    "memorisation",
-    "umap",
-]
-GENERATORS = ("csgan", "diffusion")
 MAX_WORKERS = 1024
 
 
@@ -39,7 +28,7 @@ class Needs(Section):
     """One kind of stage's needs, where they differ from those in `resources`."""
 
     workers: Workers | None = None
-    """For `csgan` and `diffusion` only."""
+    """For a generator's training only."""
     cpus: Cores | None = None
     """Cores for the stage, or for each of its workers."""
     gpus: GpuShare | None = None
@@ -59,7 +48,7 @@ class Resources(Section):
     """The share of a GPU for each stage or worker that runs a model. Unset: 1 if the cluster has any, else 0."""
     logical_gpus: bool = False
     """Lets stages compute on the CPU where Ray's GPUs have no card; for tests. Otherwise such a cluster is refused."""
-    stages: dict[StageKind, Needs] = Field(default_factory=dict)
+    stages: dict[str, Needs] = Field(default_factory=dict)
     """Other needs for some kinds of stage, such as `{regressor: {gpus: 0.25}}`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the hardware has it and it is faster; otherwise fp16 on a GPU and fp32 on a CPU."""
@@ -73,14 +62,16 @@ class Resources(Section):
     @field_validator("stages", mode="before")
     @classmethod
     def _are_stages(cls, stages: Any) -> Any:
+        generators = [name for name, (spec, _) in COMPONENTS.items() if isinstance(spec, GeneratorSpec)]
+        kinds = [*generators, *STAGE_KINDS]
         for kind, needs in stages.items() if isinstance(stages, dict) else ():
-            if kind not in get_args(StageKind):
-                raise ValueError(f"unknown stage {kind!r}. {did_you_mean(str(kind), get_args(StageKind))}")
-            if kind not in GENERATORS and isinstance(needs, dict) and needs.get("workers"):
-                raise ValueError(f"{kind} runs in one process. Only csgan and diffusion take workers.")
+            if kind not in kinds:
+                raise ValueError(f"unknown stage {kind!r}. {did_you_mean(str(kind), kinds)}")
+            if kind not in generators and isinstance(needs, dict) and needs.get("workers"):
+                raise ValueError(f"{kind} runs in one process. Only {' and '.join(generators)} take workers.")
         return {} if stages is None else stages
 
-    def of(self, kind: Any) -> Needs:
-        """This kind's needs, with the general ones filled in."""
-        general = {"workers": self.workers if kind in GENERATORS else 1, "cpus": self.cpus, "gpus": self.gpus}
+    def of(self, kind: str) -> Needs:
+        """Return this kind's needs, with the general ones filled in."""
+        general = {"workers": self.workers if trains_a_generator(kind) else 1, "cpus": self.cpus, "gpus": self.gpus}
         return Needs(**general | self.stages.get(kind, Needs()).model_dump(exclude_none=True))

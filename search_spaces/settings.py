@@ -3,15 +3,19 @@
 import math
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self, TypeVar, cast
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from search_spaces.components import GeneratorSpec, LossSpec, MetricSpec
 from search_spaces.data import Data, Splits
-from search_spaces.errors import did_you_mean
-from search_spaces.metrics import EVALUATIONS, METRICS, Metric
-from search_spaces.models import Augmentation, Csgan, Diffusion, LevelStep, Regressor, Sampling
-from search_spaces.resources import GENERATORS, Resources
+from search_spaces.diffusion import Diffusion
+from search_spaces.errors import InputError, did_you_mean
+from search_spaces.metrics import EVALUATIONS, GENERATOR_METRICS, METRICS, Metric
+from search_spaces.models import OTHER_SOURCES, Augmentation, LevelStep, Regressor, Sampling
+from search_spaces.plugin_source import Plugin
+from search_spaces.registry import MODEL_SECTIONS, Component, load_components, read_plugins, settings_class
+from search_spaces.resources import Resources
 from search_spaces.section import Count, Positive, Section, Seed, explained
 from search_spaces.space import (
     Fixed,
@@ -29,6 +33,16 @@ from search_spaces.space import (
 MAX_TRIALS = 10_000
 MAX_NAME_BYTES = 80
 SAMPLERS = ("tpe", "random", "grid")
+NAMING_COMPONENTS = {"augmentation.source", "regressor.loss", "regressor.checkpoint_metric"}
+AnySpec = TypeVar("AnySpec", GeneratorSpec, LossSpec, MetricSpec)
+
+
+def _require_among(setting: str, what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(
+            f"{setting}: unknown {what} {name!r}. {did_you_mean(name, known)} One of your own needs its module under "
+            "plugins."
+        )
 
 
 class Evaluation(Section):
@@ -76,7 +90,7 @@ class Tracking(Section):
     experiment: str | None = None
     """Unset: the study's name."""
     derived_pictures: bool = False
-    """Also send a csGAN's pictures, which are real images slightly changed."""
+    """Also send the pictures of a generator that edits real images, which show those slightly changed."""
 
 
 class Search(Section):
@@ -130,7 +144,10 @@ class Arm(Section):
 
 
 class Settings(Section):
-    """A study."""
+    """A study. Besides these fields, each component that has settings has a section under its own name."""
+
+    model_config = ConfigDict(extra="allow")
+    _plugins: tuple[Plugin, ...] = ()
 
     name: str
     """Names the study in the workspace and in MLflow. Unset: the file's or preset's name."""
@@ -140,10 +157,11 @@ class Settings(Section):
     """The metric, on validation patients, that picks the winner. A list fills `other_objectives` too."""
     other_objectives: tuple[str, ...] = ()
     """More metrics that the search pursues. The answer then includes the Pareto set."""
+    plugins: tuple[str, ...] = ()
+    """Modules, or Python files, that register your own generators, losses and metrics."""
     data: Data = Field(default_factory=lambda: cast(Data, {}))  # validated, so that it asks for a path
     splits: Splits = Splits()
     augmentation: Augmentation = Augmentation()
-    csgan: Csgan = Csgan()
     diffusion: Diffusion = Diffusion()
     sampling: Sampling = Sampling()
     regressor: Regressor = Regressor()
@@ -163,6 +181,30 @@ class Settings(Section):
 
     @model_validator(mode="before")
     @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        """Load the plug-ins, since they decide which keys there are, and check each component's section."""
+        entries = given.get("plugins") or []
+        entries = [entries] if isinstance(entries, str) else entries
+        if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
+            raise ValueError(f"plugins: {entries!r} is no list of modules, such as [my_loss].")
+        sections = {}
+        for name, (spec, plugin) in load_components(read_plugins(entries)).items():
+            if plugin and name in (*cls.model_fields, "extends", *dir(cls)):
+                raise ValueError(f"plugins: {plugin.module}: the name {name!r} is taken by a setting. Choose another.")
+            if section := settings_class(spec):
+                with explained(name):
+                    sections[name] = section.model_validate(given.get(name))
+        known = [*cls.model_fields, *sections]
+        for key in given:
+            if key not in known:
+                raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), known)}")
+        return given | sections | {"plugins": entries}
+
+    def model_post_init(self, context: Any) -> None:
+        self._plugins = read_plugins(self.plugins)
+
+    @model_validator(mode="before")
+    @classmethod
     def _objectives_may_be_listed(cls, given: Any) -> Any:
         match given:
             case {"objective": [first, *others]}:
@@ -171,15 +213,29 @@ class Settings(Section):
 
     @field_validator("objective", "other_objectives")
     @classmethod
-    def _are_metrics(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
-        names = tuple(name.lower() for name in ([given] if isinstance(given, str) else given))
-        if unknown := [name for name in names if name not in METRICS]:
-            raise ValueError(f"unknown metric {unknown[0]!r}. {did_you_mean(unknown[0], METRICS)}")
-        return names[0] if isinstance(given, str) else names
+    def _in_small_letters(cls, given: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        return given.lower() if isinstance(given, str) else tuple(name.lower() for name in given)
+
+    @model_validator(mode="after")
+    def _names_its_own_components(self) -> Self:
+        metrics = [*self.specs(MetricSpec), *GENERATOR_METRICS]
+        for name in self.objectives:
+            _require_among("objective" if name == self.objective else "other_objectives", "metric", name, metrics)
+        self._require_known_choices()
+        return self
+
+    def _require_known_choices(self) -> None:
+        sources = [*self.specs(GeneratorSpec), *OTHER_SOURCES]
+        _require_among("augmentation.source", "source", self.augmentation.source, sources)
+        for regressor in (self.regressor, *self.judges()):
+            _require_among("regressor.loss", "loss", regressor.loss, self.specs(LossSpec))
+            if metric := regressor.checkpoint_metric:
+                _require_among("regressor.checkpoint_metric", "grading metric", metric, self.specs(MetricSpec))
 
     @model_validator(mode="after")
     def _search_is_sound(self) -> Self:
-        spaces = {"search.space": self.search.space} | {f"arms.{n}.space": a.space or {} for n, a in self.arms.items()}
+        spaces = {"search.space": self.search.space}
+        spaces |= {f"arms.{name}.space": arm.space or {} for name, arm in self.arms.items()}
         for where, space in spaces.items():
             for name, dimension in space.items():
                 if name == "augmentation.epsilon" and not values(name, dimension):
@@ -196,11 +252,38 @@ class Settings(Section):
                 )
         if self.splits.test == "rotate" and self.search.adapts and self.search.space:
             raise ValueError(
-                "splits.test: under rotate, one fold's test patients validate another, and the sampler would learn from "
-                "their scores. Set search.sampler to grid or random."
+                "splits.test: under rotate, one fold's test patients validate another, and the sampler would learn "
+                "from their scores. Set search.sampler to grid or random."
             )
-        self.judges()
         return self
+
+    @property
+    def loaded_plugins(self) -> tuple[Plugin, ...]:
+        """The plug-ins as they were when these settings were read. A later edit changes nothing in a running study."""
+        return self._plugins
+
+    @property
+    def components(self) -> dict[str, Component]:
+        return load_components(self._plugins)
+
+    def specs(self, kind: type[AnySpec]) -> dict[str, AnySpec]:
+        """Return this study's generators, losses or metrics by name."""
+        return {name: spec for name, (spec, _) in self.components.items() if isinstance(spec, kind)}
+
+    @property
+    def generator(self) -> GeneratorSpec | None:
+        """The generator that `augmentation.source` names, if it names one."""
+        return self.specs(GeneratorSpec).get(self.augmentation.source)
+
+    def section(self, name: str) -> Any:
+        """Return a section whose settings may be swept. Raises InputError if it is of another study's plug-in."""
+        if name not in MODEL_SECTIONS or not hasattr(self, name):
+            raise InputError(f"unknown section {name!r}. List the plug-in that registers it under plugins.")
+        return getattr(self, name)
+
+    def is_about_the_grader(self, name: str) -> bool:
+        """Whether this dotted setting belongs to the grader or to one of its losses."""
+        return name.partition(".")[0] in ("regressor", *self.specs(LossSpec))
 
     @property
     def metric(self) -> Metric:
@@ -212,14 +295,14 @@ class Settings(Section):
 
     @property
     def families(self) -> list[str]:
-        """Those of the objectives, each once."""
+        """The metric families of the objectives, each once."""
         return list(dict.fromkeys(METRICS[name].family for name in self.objectives))
 
     @property
     def reads_generated(self) -> bool:
-        """Whether the regressor learns from a generator's images."""
+        """Whether the regressor learns from generated images, whether made here or elsewhere."""
         is_used = self.augmentation.use == "labelled" or self.regressor.listnet_weight > 0
-        return is_used and self.augmentation.source in GENERATORS
+        return is_used and self.augmentation.source not in ("real", "none")
 
     @property
     def is_raced(self) -> bool:
@@ -227,21 +310,21 @@ class Settings(Section):
         return self.search.race and self.splits.test != "rotate"
 
     def checkpoint_metric(self, regressor: Regressor) -> str:
-        """The metric by which this regressor's best checkpoint is chosen."""
+        """Name the metric by which this regressor's best checkpoint is chosen."""
         return regressor.checkpoint_metric or (self.objective if self.metric.family == "grading" else "qwk")
 
     def merits(self, scores: Mapping[str, float]) -> list[float]:
-        """Each objective's score, on a scale where more is better."""
+        """Return each objective's score, on a scale where more is better."""
         return [METRICS[name].merit(scores[name]) for name in self.objectives]
 
     def value(self, name: str) -> Any:
-        """A model setting by its dotted name, as JSON would hold it."""
+        """Return a model setting by its dotted name, as JSON would hold it."""
         section, _, field = name.partition(".")
-        value = getattr(getattr(self, section), field)
+        value = getattr(self.section(section), field)
         return list(value) if isinstance(value, tuple) else value
 
     def to_store(self) -> dict[str, Any]:
-        """As JSON, without the addresses of servers, which can hold passwords."""
+        """Return the settings as JSON, without the addresses of servers, which can hold passwords."""
         return self.model_dump(mode="json", exclude={"tracking": {"uri"}, "resources": {"address"}})
 
     def judges(self) -> list[Regressor]:
@@ -249,28 +332,32 @@ class Settings(Section):
             return [Regressor(**self.regressor.model_dump() | changes) for changes in self.evaluation.judges]
 
     def configured(self, params: Mapping[str, Any]) -> Self:
-        """These settings with some changed by dotted name. The judges stay as they were."""
+        """Return these settings with some changed by dotted name. The judges stay as they were."""
         changes: dict[str, Params] = {}
         for name, value in params.items():
             section, _, field = name.partition(".")
             changes.setdefault(section, {})[field] = value
         sections: Params = {}
         for section, fields in changes.items():
+            current = self.section(section)
             with explained(section):
-                sections[section] = type(getattr(self, section))(**getattr(self, section).model_dump() | fields)
+                sections[section] = type(current)(**current.model_dump() | fields)
         if "regressor" in sections:
             before = self.regressor.model_dump(include=set(changes["regressor"]) - {"listnet_weight", "lists"})
             judges = tuple(before | judge for judge in self.evaluation.judges)
             sections["evaluation"] = self.evaluation.model_copy(update={"judges": judges})
-        return self.model_copy(update=sections)
+        configured = self.model_copy(update=sections)
+        if params.keys() & NAMING_COMPONENTS:
+            configured._require_known_choices()
+        return configured
 
     def canonical(self, params: Mapping[str, Any]) -> Params:
-        """The values as the settings hold them, so that 1 and 1.0, or 0.33 and 1/3, are one configuration."""
+        """Return the values as the settings hold them, so that 1 and 1.0, or 0.33 and 1/3, are one configuration."""
         configured = self.configured(params)
         return {name: configured.value(name) for name in params}
 
     def applicable(self, params: Mapping[str, Any], space: Space) -> Params:
-        """The canonical values, without those whose `when` does not hold."""
+        """Return the canonical values, without those whose `when` does not hold."""
         kept = dict(params)
 
         def holds(name: str, allowed: list[Any]) -> bool:

@@ -10,22 +10,16 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from search_spaces.errors import did_you_mean
-from search_spaces.models import Augmentation, Csgan, Diffusion, Regressor, Sampling
+from search_spaces.registry import MODEL_SECTIONS
 from search_spaces.section import Positive, Section, explained
 
 Params = dict[str, Any]
 MAX_STEPS = 1000
 
-MODEL_SECTIONS: dict[str, type[Section]] = {
-    "augmentation": Augmentation,
-    "csgan": Csgan,
-    "diffusion": Diffusion,
-    "sampling": Sampling,
-    "regressor": Regressor,
-}
-SWEEPABLE = {
-    f"{section}.{name}": field for section, kind in MODEL_SECTIONS.items() for name, field in kind.model_fields.items()
-}
+
+def sweepable() -> list[str]:
+    """List the dotted name of every setting that may vary within a study."""
+    return [f"{section}.{name}" for section, kind in MODEL_SECTIONS.items() for name in kind.model_fields]
 
 
 class Conditional(Section):
@@ -35,7 +29,7 @@ class Conditional(Section):
     @field_validator("when", mode="before")
     @classmethod
     def _names_settings(cls, given: Any) -> Params:
-        return {name: own if isinstance(own, list) else [own] for name, own in _dotted(given).items()}
+        return {name: value if isinstance(value, list) else [value] for name, value in _dotted(given).items()}
 
 
 class Choices(Conditional):
@@ -142,12 +136,12 @@ def _dotted(given: Any) -> Params:
     named: Params = {}
     for key, value in (given or {}).items():
         nested = key in MODEL_SECTIONS and isinstance(value, dict)
-        named |= {f"{key}.{inner}": own for inner, own in value.items()} if nested else {str(key): value}
+        named |= {f"{key}.{field}": inner for field, inner in value.items()} if nested else {str(key): value}
     for name in named:
         if name.partition(".")[0] in ("seed", "splits", "data", "objective", "resources", "tracking", "evaluation"):
             raise ValueError(f"{name} cannot vary within a study, whose scores must be comparable. Run one per value.")
-        if name not in SWEEPABLE:
-            raise ValueError(f"unknown setting {name!r}. {did_you_mean(name, SWEEPABLE)}")
+        if name not in sweepable():
+            raise ValueError(f"unknown setting {name!r}. {did_you_mean(name, sweepable())}")
     return named
 
 

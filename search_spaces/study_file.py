@@ -11,9 +11,10 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from search_spaces.data import PHANTOM
 from search_spaces.defaults import Defaults, defaults_of_0_2_0
 from search_spaces.errors import InputError, did_you_mean
+from search_spaces.registry import MODEL_SECTIONS, settings_class
 from search_spaces.section import explained
 from search_spaces.settings import MAX_NAME_BYTES, Settings
-from search_spaces.space import MODEL_SECTIONS, Params
+from search_spaces.space import Params
 from search_spaces.unused import refuse_unused
 
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
@@ -23,7 +24,7 @@ SPACE = "search.space"
 WHOLE = (SPACE, "arms", "data.sets")  # a layer that gives one of these replaces the inherited one
 PATHS = (
     *("data.path", "data.exclude", "splits.assignment", "splits.lists"),
-    *("diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
+    *("augmentation.folder", "diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
 )
 HUB_NAMES_OR_PATHS = (
     *("diffusion.pretrained", "diffusion.vae", "regressor.weights"),
@@ -111,6 +112,10 @@ def _asked_for(
     before = flatten(run.settings) if run else {}
     unswept = () if SPACE in layers else inherited.get(SPACE, ())
     incomplete = {name.partition(".")[0] for name in defaults_of_0_2_0().settings if name not in layers}
+    for name, (spec, plugin) in settings.components.items():
+        if plugin and (section := settings_class(spec)):
+            inherited = inherited | flatten({name: section().model_dump(mode="json")})
+            incomplete |= {name} if "regressor" in incomplete else set()
     return {
         name: layer
         for name, layer in layers.items()
@@ -129,10 +134,10 @@ def _merged(layers: list[Params]) -> Params:
     merged: Params = {}
     for layer in layers:
         if SPACE not in layer and isinstance(merged.get(SPACE), dict):
-            merged[SPACE] = {name: own for name, own in merged[SPACE].items() if name not in layer}
+            merged[SPACE] = {name: dimension for name, dimension in merged[SPACE].items() if name not in layer}
         # A value given for a whole mapping, such as `resources.stages: {}`, replaces what was inherited inside it.
-        inside = tuple(f"{name}." for name, own in layer.items() if name.count(".") and own in ({}, None))
-        merged = {name: own for name, own in merged.items() if not name.startswith(inside)} | layer
+        inside = tuple(f"{name}." for name, value in layer.items() if name.count(".") and value in ({}, None))
+        merged = {name: value for name, value in merged.items() if not name.startswith(inside)} | layer
     return merged
 
 
@@ -150,10 +155,10 @@ def flatten(content: Mapping[Any, Any], prefix: str = "", whole: Iterable[str] =
     for key, value in content.items():
         name = f"{prefix}{key}"
         nests = isinstance(value, dict) and name not in whole and (value or not prefix)
-        for inner, own in (flatten(value, f"{name}.", whole) if nests else {name: value}).items():
+        for inner, inner_value in (flatten(value, f"{name}.", whole) if nests else {name: value}).items():
             if inner in flat:
                 raise InputError(f"{inner} is set twice. Keep one.")
-            flat[inner] = own
+            flat[inner] = inner_value
     return flat
 
 
@@ -250,20 +255,29 @@ def _flat(content: Mapping[Any, Any]) -> Params:
         elif value is not None or name not in Settings.model_fields:  # a bare heading changes nothing
             layer[name] = str(value) if isinstance(value, Path) else value
     if isinstance(layer.get(SPACE), dict):
-        sections = {name: own for name, own in layer[SPACE].items() if name in MODEL_SECTIONS and isinstance(own, dict)}
-        inner = {f"{section}.{name}": own for section, named in sections.items() for name, own in named.items()}
-        layer[SPACE] = {name: own for name, own in layer[SPACE].items() if name not in sections} | inner
+        layer[SPACE] = _dotted_space(layer[SPACE])
     return layer
+
+
+def _dotted_space(space: Params) -> Params:
+    """Give dotted names to the dimensions that were typed under their sections."""
+    sections = {name: named for name, named in space.items() if name in MODEL_SECTIONS and isinstance(named, dict)}
+    dotted = {name: dimension for name, dimension in space.items() if name not in sections}
+    for section, named in sections.items():
+        dotted |= {f"{section}.{name}": dimension for name, dimension in named.items()}
+    return dotted
 
 
 def _anchored(value: Any, folder: Path, name: str = "") -> Any:
     """With every path made absolute, also among an arm's settings, a judge's and a space's choices."""
     if isinstance(value, dict):
-        return {key: _anchored(own, folder, f"{name}.{key}".removesuffix(".choices")) for key, own in value.items()}
+        return {key: _anchored(item, folder, f"{name}.{key}".removesuffix(".choices")) for key, item in value.items()}
     if isinstance(value, list):
-        return [_anchored(own, folder, name) for own in value]
+        return [_anchored(item, folder, name) for item in value]
     if not isinstance(value, str) or value in ("", PHANTOM, "auto"):
         return value
+    if name == ".plugins":
+        return _anchored_plugin(value, folder)
     if name.endswith(PATHS) or name.endswith((*HUB_NAMES_OR_PATHS, "judges.weights")):
         path = folder / Path(value).expanduser()
         if name.endswith(PATHS) or value.startswith((".", "~")) or path.exists():
@@ -271,10 +285,20 @@ def _anchored(value: Any, folder: Path, name: str = "") -> Any:
     return value
 
 
+def _anchored_plugin(entry: str, folder: Path) -> str:
+    """Give a file, or a module that lies beside a study file in another folder, by its absolute path."""
+    if entry.endswith(".py"):
+        return str((folder / Path(entry).expanduser()).resolve())
+    beside = folder / f"{entry}.py"
+    return str(beside.resolve()) if beside.is_file() and folder != Path.cwd() else entry
+
+
 def _nested(flat: Params) -> Params:
     nested: Params = {}
     for name, value in flat.items():
         *sections, field = name.split(".")
+        if value is None and not sections and any(other.startswith(f"{name}.") for other in flat):
+            continue  # a bare heading of a component's section changes nothing
         place = nested
         for depth, section in enumerate(sections):
             if depth and place.get(section) in (None, {}):

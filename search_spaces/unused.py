@@ -7,17 +7,19 @@ trained, so that one file serves every source.
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from search_spaces.components import GeneratorSpec, LossSpec
 from search_spaces.data import PHANTOM, Columns
+from search_spaces.diffusion import NEW_UNET_ONLY
 from search_spaces.errors import InputError
-from search_spaces.models import NEW_UNET_ONLY
-from search_spaces.resources import GENERATORS
 from search_spaces.settings import Arm, Settings
 from search_spaces.space import Space, grid
 
 SOURCE, USE, RATIO = "augmentation.source", "augmentation.use", "diffusion.synthetic_ratio"
 PRETRAINED, VAE, PATH = "diffusion.pretrained", "diffusion.vae", "data.path"
+LOSS = "regressor.loss"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Need:
 
 
 def _has_generator(settings: Settings) -> bool:
-    return settings.augmentation.source in GENERATORS
+    return settings.generator is not None
 
 
 def _has_diffusion(settings: Settings) -> bool:
@@ -46,9 +48,26 @@ def _ranks(settings: Settings) -> bool:
 
 _ABOUT_FILES = ("exclude", "sets", "frames", "patient_pattern", "one_image_per_patient", "dicom_ids", "grades")
 NEEDS = (
-    Need((USE,), "augmentation.source: csgan or diffusion", (SOURCE,), _has_generator),
     Need(
-        ("diffusion.embedder", "diffusion.min_snr_gamma", RATIO, "sampling.guidance_scale"),
+        (USE,),
+        "a generator or folder in augmentation.source",
+        (SOURCE,),
+        lambda settings: settings.augmentation.source not in ("real", "none"),
+    ),
+    Need(
+        ("augmentation.folder",),
+        "augmentation.source: folder",
+        (SOURCE,),
+        lambda settings: settings.augmentation.source == "folder",
+    ),
+    Need(
+        ("sampling.guidance_scale",),
+        "augmentation.source: diffusion",
+        (SOURCE,),
+        lambda settings: settings.generator is not None and settings.generator.uses_sampling,
+    ),
+    Need(
+        ("diffusion.embedder", "diffusion.min_snr_gamma", RATIO),
         "augmentation.source: diffusion",
         (SOURCE,),
         _has_diffusion,
@@ -126,7 +145,7 @@ def refuse_unused(settings: Settings, asked: Mapping[str, int], layers: Mapping[
     """
     arms = {name: list(_variants(settings, arm.set, settings.arm_space(name))) for name, arm in _valid_arms(settings)}
     everything = [*_variants(settings, {}, settings.search.space), *(one for arm in arms.values() for one in arm)]
-    for need in NEEDS:
+    for need in (*NEEDS, *_needs_of_plugins(settings)):
         decided_in = max(layers.get(name, -1) for name in need.deciders)
         for name in need.settings:
             if name in asked and asked[name] >= decided_in:
@@ -134,6 +153,20 @@ def refuse_unused(settings: Settings, asked: Mapping[str, int], layers: Mapping[
             for arm, variants in arms.items():
                 if settings.arms[arm].set.get(name) and variants and variants[0].value(name) != settings.value(name):
                     _require(need, f"arms: {arm}: {name}", variants)
+
+
+def _needs_of_plugins(settings: Settings) -> Iterator[Need]:
+    """A plug-in's settings act only where some configuration chooses its component."""
+    for name, (spec, plugin) in settings.components.items():
+        if plugin and isinstance(spec, GeneratorSpec | LossSpec) and spec.settings:
+            chooser = SOURCE if isinstance(spec, GeneratorSpec) else LOSS
+            names = tuple(f"{name}.{field}" for field in spec.settings.model_fields)
+            yield Need(names, f"{chooser}: {name}", (chooser,), partial(_chooses, name))
+
+
+def _chooses(component: str, settings: Settings) -> bool:
+    losses = [regressor.loss for regressor in (settings.regressor, *settings.judges())]
+    return component in (settings.augmentation.source, *losses)
 
 
 def _require(need: Need, where: str, variants: list[Settings]) -> None:
@@ -150,7 +183,8 @@ def _valid_arms(settings: Settings) -> Iterator[tuple[str, Arm]]:
 
 def _variants(settings: Settings, fixed: Mapping[str, object], space: Space) -> Iterator[Settings]:
     """The settings at each combination of the swept ones that decide a need."""
-    deciding = {name: dimension for name, dimension in space.items() if name in (SOURCE, USE, RATIO, PRETRAINED, VAE)}
+    deciders = (SOURCE, USE, RATIO, PRETRAINED, VAE, LOSS)
+    deciding = {name: dimension for name, dimension in space.items() if name in deciders}
     for point in grid(deciding):
         with suppress(InputError):
             yield settings.configured({**fixed, **point})

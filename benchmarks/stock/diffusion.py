@@ -10,7 +10,7 @@ from diffusers.training_utils import EMAModel, compute_snr
 from torch import Tensor
 
 from benchmarks.stock.loading import batches
-from search_spaces.models import Diffusion
+from search_spaces.diffusion import Diffusion
 from trainables.diffusion.denoiser import new_unet
 from trainables.diffusion.embedders import OrdinalEmbedder
 from trainables.diffusion.training import shifted_cosine_betas

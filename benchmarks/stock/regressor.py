@@ -9,8 +9,8 @@ from torchvision import transforms
 from benchmarks.stock.loading import MIRROR, batches
 from search_spaces.models import Regressor
 from trainables.optimiser import warm_cosine
+from trainables.regressor.losses import listnet
 from trainables.regressor.model import Grader
-from trainables.regressor.training import listnet
 
 GRADES = 4
 CLASSIC = transforms.Compose(

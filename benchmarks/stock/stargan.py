@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.stock.loading import batches
-from search_spaces.models import Csgan
+from search_spaces.csgan import Csgan
 from trainables.csgan.networks import Critic, Generator, Mapping, of_grade
 from trainables.csgan.training import order_loss, r1_penalty
 from trainables.levels import interpolate

@@ -1,19 +1,20 @@
 """A configuration's models in MLflow's format: source code, safetensors, and nothing pickled."""
 
+import os
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import mlflow.pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, DataType
 
-from cluster.session import PACKAGES, environment
 from search_spaces.settings import Settings
 from study.model_code import BUNDLED
 from study.workspace.files import remove_named, sizes
@@ -21,7 +22,9 @@ from study.workspace.outputs import make_folder, require_empty
 from study.workspace.records import Finalist, StudyRecord
 from study.workspace.stage import kind_of
 from study.workspace.store import Store
+from trainables.saved_components import plugin_label
 
+PACKAGES = Path(__file__).resolve().parents[2]
 DECODERS = ("imagecodecs", "pillow", "pydicom", "python-gdcm")
 NEEDS = (*DECODERS, "mlflow", "numpy", "pandas", "pydantic", "safetensors", "timm", "torch", "torchvision")
 SIGNATURES = {
@@ -68,8 +71,9 @@ def export(models: Models, folder: Path) -> dict[str, Path]:
 
 
 def export_models(models: Models, staging: Path) -> Iterator[tuple[str, Path]]:
-    """The regressor and the generator, whichever the entry has, each with all its folds."""
-    record, finalist = models.record, models.finalist
+    """Write the regressor and the generator, whichever the entry has, each with all its folds."""
+    record = models.record
+    finalist = models.finalist
     config = {"preprocessing": record.preprocessing, "precision": models.settings[0].resources.precision}
     if finalist.regressors:
         yield _save(models, "regressor", finalist.regressors, config | {"grades": record.grades}, NEEDS, staging)
@@ -79,11 +83,20 @@ def export_models(models: Models, staging: Path) -> Iterator[tuple[str, Path]]:
         yield _save(models, "generator", finalist.generators, config | {"sampling": sampling}, needs, staging)
 
 
+def _needs_of_plugins(folders: Sequence[Path]) -> set[str]:
+    """Name the installed distributions that these models' plug-ins import."""
+    labels = filter(None, map(plugin_label, folders))
+    libraries = {library for label in labels for library in label["libraries"]}
+    installed = packages_distributions() if libraries else {}
+    return {distribution for library in libraries for distribution in installed.get(library, ())}
+
+
 def _save(
     models: Models, name: str, places: Sequence[str | None], config: dict[str, Any], needs: Sequence[str], staging: Path
 ) -> tuple[str, Path]:
+    needs = sorted({*needs, *_needs_of_plugins([models.store.open(place) for place in places if place])})
     # MLflow would advise an input example, which here could only be a real image, and show a bar for each copy.
-    with warnings.catch_warnings(action="ignore"), environment({"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}):
+    with warnings.catch_warnings(action="ignore"), patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false"):
         mlflow.pyfunc.save_model(
             staging / name,
             python_model=str(Path(__file__).parent / "served" / f"{name}.py"),

@@ -8,7 +8,6 @@ from PIL import Image
 from analysis.pictures import contact_sheet, save_animation, save_synthetic
 from search_spaces.errors import InputError
 from study.results.entry import Entry
-from study.results.sheets import is_derived
 from study.workspace.outputs import make_folder, require_empty
 
 MOST_ON_A_SHEET = 12
@@ -28,24 +27,29 @@ def generate(
     require_empty(folder)
     generator = entry.generator(fold)
     if image:
-        if generator.kind == "csgan" and level is not None:
-            raise InputError("--level: a csGAN needs no level to start from. Leave it out.")
-        if generator.kind == "diffusion" and seed:
-            raise InputError("--seed: diffusion makes the same sequence from an image every time. Leave it out.")
+        if generator.edits_real_images and level is not None:
+            raise InputError(f"--level: the {generator.kind} model needs no level to start from. Leave it out.")
+        if not generator.edits_real_images and seed:
+            raise InputError(
+                f"--seed: {generator.kind} makes the same sequence from an image every time. Leave it out."
+            )
         made = generator.from_image(image, step, 1 if count is None else count, seed, level)
     elif level is not None:
         raise InputError("--level is that of the image in --image. Give one, or leave --level out.")
     else:
         made = generator.sequences(4 if count is None else count, step, seed)
     make_folder(folder)
-    is_real = bool(image) or is_derived(generator.kind)
+    is_real = bool(image) or generator.edits_real_images
     facts = {"Generator": generator.kind}
-    levels, files = made.levels.tolist(), []
+    levels = made.levels.tolist()
+    files = []
     for number, sequence in enumerate(made.images):
-        for own, pixels in zip(levels, sequence, strict=True):
-            files.append(folder / f"sequence-{number:04}-level-{own:.2f}.png")
-            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], is_real, Level=f"{own:g}", **facts)
-    shown, sheet, animation = made.images[:MOST_ON_A_SHEET], folder / "sheet.png", folder / "animation.gif"
+        for image_level, pixels in zip(levels, sequence, strict=True):
+            files.append(folder / f"sequence-{number:04}-level-{image_level:.2f}.png")
+            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], is_real, Level=f"{image_level:g}", **facts)
+    shown = made.images[:MOST_ON_A_SHEET]
+    sheet = folder / "sheet.png"
+    animation = folder / "animation.gif"
     save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, is_real, **facts)
     save_animation(shown, levels, animation, is_real)
     return {

@@ -5,6 +5,7 @@ from analysis.cross_validation import Gain
 from search_spaces.errors import InputError
 from study.results.best import Best
 from study.results.stored_study import StoredStudy
+from study.stages.scores import plugin_metrics
 
 
 def compare(first: StoredStudy, second: StoredStudy) -> dict[str, Gain]:
@@ -19,6 +20,7 @@ def compare(first: StoredStudy, second: StoredStudy) -> dict[str, Gain]:
         Best(second).predictions(),
         chosen_from=max(len(first.searched), len(second.searched)),
         chosen_by_fold=first.settings.splits.test == "rotate",
+        other_metrics=plugin_metrics(first.settings),
     )
 
 

@@ -11,7 +11,7 @@ from study.results.lineage import Lineage
 from study.results.stored_study import StoredStudy
 from study.workspace.layout import picture_name
 from study.workspace.records import Configuration, Finalist
-from study.workspace.stage import kind_of, of_kind
+from study.workspace.stage import of_kind
 
 if TYPE_CHECKING:
     from analysis.predictions import Predictions
@@ -97,7 +97,7 @@ class Entry:
         if place is None:
             raise InputError(f"This configuration has no generator: its source is {settings.augmentation.source}.")
         sources = None
-        if kind_of(place) == "csgan":
+        if settings.generator and settings.generator.edits_real_images:
             packs = [open_array(self.stored(pack)) for pack in self.finalist.sources[fold]]
             sources = Graded(Stack(packs), digits(self.result.workspace.store.facts(place)["reads"]["grades"]))
         preprocessing = Preprocessing(**self.result.record.preprocessing)

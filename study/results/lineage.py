@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from search_spaces.resources import GENERATORS
+from search_spaces.stage_kinds import trains_a_generator
 from study.workspace.stage import kind_of, of_kind
 from study.workspace.store import Store
 
@@ -29,7 +29,7 @@ class Lineage:
 
     def trainings(self, places: Iterable[str]) -> list[str]:
         """The generators behind these results, the one that they draw from first."""
-        return [place for place in self.behind(places) if kind_of(place) in GENERATORS]
+        return [place for place in self.behind(places) if trains_a_generator(kind_of(place))]
 
     def sequences(self, places: Iterable[str]) -> list[str]:
         """The levels of the sequences that these results read from that generator."""

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from analysis.cross_validation import pareto_set
+from search_spaces.components import GeneratorSpec
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from study.workspace.layout import Workspace
@@ -65,7 +66,8 @@ class StoredStudy:
             entry = own.model_dump(include={"number", "arm", "params", "state", "error"})
             listed[own.role].append(entry | {"folds": len(own.scores), "value": own.value(self.settings.objective)})
         ledgers, is_active = self.folder.ledgers(), self.folder.is_driven()
-        stages = {kind: {"computed": 0, "reused": 0, "seconds": 0.0} for kind in ("csgan", "diffusion", "regressor")}
+        trainings = (*self.settings.specs(GeneratorSpec), "regressor")
+        stages = {kind: {"computed": 0, "reused": 0, "seconds": 0.0} for kind in trainings}
         for kind, tally in (pair for ledger in ledgers for pair in ledger.kinds.items()):
             total = stages.setdefault(kind, {"computed": 0, "reused": 0, "seconds": 0.0})
             stages[kind] = {name: value + getattr(tally, name) for name, value in total.items()}

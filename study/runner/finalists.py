@@ -13,7 +13,7 @@ from study.results.sheets import save_sequence_sheet
 from study.results.stored_predictions import predictions
 from study.search.proposals import BASELINE, arm_candidates
 from study.stages.graph import FoldGraph, Graph
-from study.stages.scores import scores_of
+from study.stages.scores import plugin_metrics, scores_of
 from study.workspace.arrays import open_array
 from study.workspace.files import replacing
 from study.workspace.layout import Revision, picture_name
@@ -75,7 +75,9 @@ def conclude(
         for name, own in found.items():
             first = chosen[name][0]
             rivals = sum((other.role, other.arm) == (first.role, first.arm) for other in configurations)
-            finalists[name].gains = paired_gains(own, baseline, 0.95, comparisons, rivals, rotates)
+            finalists[name].gains = paired_gains(
+                own, baseline, 0.95, comparisons, rivals, rotates, other_metrics=plugin_metrics(settings)
+            )
     for name in stages:
         _draw(stages[name][0], name, engine.store, revision)
     arms = {name: finalists[f"arm {name}"] for name in settings.arms if f"arm {name}" in finalists}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from search_spaces.components import GeneratorSpec
 from search_spaces.errors import InputError, listing
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Space, condition, landmarks
@@ -61,22 +62,21 @@ class Plan:
         """About the stages that a run would compute."""
         wanted: list[Stage] = []
         finalists: dict[tuple[str, str | None], Settings] = {}
-        metric, objective = self.settings.metric, self.settings.objective
 
-        def merit(own: Configuration) -> float:
-            value = own.value(objective)
-            return -math.inf if value is None else metric.merit(value)
+        def merit(configuration: Configuration) -> float:
+            value = configuration.value(self.settings.objective)
+            return -math.inf if value is None else self.settings.metric.merit(value)
 
         # The leaders so far stand in for the finalists.
-        for own in sorted(self.foreseen, key=merit, reverse=True):
-            if own.state in ("running", "complete") or own.retry:
-                settings = self.settings.configured(own.params)
-                if own.state != "complete":
+        for configuration in sorted(self.foreseen, key=merit, reverse=True):
+            if configuration.state in ("running", "complete") or configuration.retry:
+                settings = self.settings.configured(configuration.params)
+                if configuration.state != "complete":
                     wanted += [stage for stages in self.graph.targets(settings) for stage in stages]
-                finalists.setdefault((own.role, own.arm), settings)
+                finalists.setdefault((configuration.role, configuration.arm), settings)
         finalists.setdefault(("baseline", None), self.settings.configured(BASELINE))
         for settings in finalists.values():
-            wanted += [s for fold in self.graph.folds(settings) for group in final_stages(fold) for s in group]
+            wanted += _final_stages(self.graph, settings)
         return list(walk(wanted, self.workspace.store.has).values())
 
     def planned(self) -> dict[str, int]:
@@ -89,13 +89,15 @@ def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
     record, configurations = found = folder.state()
     kept = record
     if record and (changes := incomparable_changes(record, configurations, settings)):
-        if folder.looks(present_arms=()) or any(own.scores for own in configurations):
+        if folder.looks(present_arms=()) or any(configuration.scores for configuration in configurations):
             raise InputError(
                 f"The study {settings.name!r} was run with other settings, and its scores would not be comparable. "
                 f"Undo the change, or add --set name=NEW_NAME, which reuses every stage that it can:{listing(changes)}"
             )
         # It was stopped before its first score, so there is nothing to protect.
-        record, configurations, kept = record.model_copy(update={"revision": record.revision + 1}), [], None
+        record = record.model_copy(update={"revision": record.revision + 1})
+        configurations = []
+        kept = None
     history = History.load(folder, kept, workspace.store)
     claimed = folder.revision(kept.revision).claimed_ids if kept else set
     try:
@@ -152,11 +154,16 @@ def _read_data(settings: Settings, record: StudyRecord | None, history: History)
 
 
 def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> None:
-    """Each value must be one that can run, and each setting must be able to change the objective's key."""
+    """Raise InputError unless each value is one that can run, and each setting can change the objective's key."""
     options = {name: landmarks(name, dimension) for name, dimension in space.items()}
-    first = {name: own[0] for name, own in options.items()}
-    enabling = {n: first | {k: own[0] for k, own in condition(space[n]).items() if k in space} for n in space}
-    for point in [first, *(enabling[name] | {name: v} for name, own in options.items() for v in _few(own, 50))]:
+    first = {name: values[0] for name, values in options.items()}
+    # For each setting, a point at which its `when` holds.
+    enabling = {
+        name: first | {other: allowed[0] for other, allowed in condition(dimension).items() if other in space}
+        for name, dimension in space.items()
+    }
+    points = [enabling[name] | {name: value} for name, values in options.items() for value in _few(values, 50)]
+    for point in [first, *points]:
         try:
             configured = settings.configured(settings.applicable(point, space))
         except InputError as error:
@@ -171,14 +178,14 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
             return None
 
     chooser = random.Random(0)
-    contexts = [first, *({name: chooser.choice(own) for name, own in options.items()} for _ in range(CONTEXTS))]
-    for name, own in options.items():
-        keys = (
-            {key(context | {name: value}) for value in _few(own, 4)} - {None} for context in [*contexts, enabling[name]]
+    contexts = [first, *({name: chooser.choice(values) for name, values in options.items()} for _ in range(CONTEXTS))]
+    for name, values in options.items():
+        tried = _few(values, 4)
+        varies = len({str(settings.canonical(first | {name: value})[name]) for value in tried}) > 1
+        keys_by_context = (
+            {key(context | {name: value}) for value in tried} - {None} for context in [*contexts, enabling[name]]
         )
-        if len({str(settings.canonical(first | {name: v})[name]) for v in _few(own, 4)}) > 1 and all(
-            len(k) < 2 for k in keys
-        ):
+        if varies and all(len(keys) < 2 for keys in keys_by_context):
             raise InputError(
                 f"{where}: {name} cannot affect the objective {settings.objective}, because no stage that leads to it "
                 f"reads that setting here (augmentation.source is {settings.augmentation.source}). Take it out of the "
@@ -190,31 +197,35 @@ def _few(options: list[object], most: int) -> list[object]:
     return options if len(options) <= most else [*options[: most - 1], options[-1]]
 
 
+def _final_stages(graph: Graph, settings: Settings) -> list[Stage]:
+    return [stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group]
+
+
 def _check_configuration(graph: Graph, settings: Settings) -> None:
     require_generator(settings)
     # Building the stages also finds the weights and the synthetic folders.
-    stages = walk(stage for fold in graph.folds(settings) for group in final_stages(fold) for stage in group)
+    stages = walk(_final_stages(graph, settings))
     _check_sizes(settings, stages.values())
-    for own in (settings.regressor, *settings.judges()):
-        try_backbone(own, graph.cohort.preprocessing, graph.revisions)
+    for regressor in (settings.regressor, *settings.judges()):
+        try_backbone(regressor, graph.cohort.preprocessing, graph.revisions)
 
 
 def _check_sizes(settings: Settings, stages: Iterable[Stage]) -> None:
-    size, kinds = settings.data.image_size, {stage.kind for stage in stages}
-    csgan, diffusion = settings.csgan, settings.diffusion
-    latent = diffusion.pretrained or diffusion.vae
-    shrinks = {
-        "csgan": (csgan.patch << csgan.depth, "csgan.depth or csgan.patch"),
-        "diffusion": (8 if latent else diffusion.patch, "diffusion.patch"),
-    }
-    for kind in kinds & set(shrinks):
-        factor, cause = shrinks[kind]
-        smallest = factor * (2 if kind == "csgan" else 1 if diffusion.pretrained else 2 ** len(diffusion.widths))
-        if size % factor or size < smallest:
+    """Raise InputError unless each generator among the stages can take the images, and its workers share its batch."""
+    size = settings.data.image_size
+    kinds = {stage.kind for stage in stages}
+    for name, spec in settings.specs(GeneratorSpec).items():
+        if name not in kinds:
+            continue
+        section = settings.section(name)
+        rule = spec.size_rule(section) if spec.size_rule else None
+        if rule and (size % rule.multiple or size < rule.smallest):
             raise InputError(
-                f"data.image_size: {size} must be a multiple of {factor}, and at least {smallest}, for the {kind} "
-                f"model. Change it, or make the model shallower ({cause})."
+                f"data.image_size: {size} must be a multiple of {rule.multiple}, and at least {rule.smallest}, for the "
+                f"{name} model. Change it, or make the model shallower ({rule.decided_by})."
             )
-        batch, workers = getattr(settings, kind).batch_size, settings.resources.of(kind).workers
-        if isinstance(workers, int) and batch % workers:
-            raise InputError(f"{kind}.batch_size: {batch} cannot be shared by {workers} workers. Make it a multiple.")
+        workers = settings.resources.of(name).workers
+        if isinstance(workers, int) and section.batch_size % workers:
+            raise InputError(
+                f"{name}.batch_size: {section.batch_size} cannot be shared by {workers} workers. Make it a multiple."
+            )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError
+from search_spaces.registry import MODEL_SECTIONS
 from search_spaces.settings import Settings
-from search_spaces.space import MODEL_SECTIONS
 from search_spaces.study_file import flatten
 from study.data.folds import divide
 from study.search.optuna_view import OptunaView
@@ -16,19 +16,22 @@ from study.workspace.records import NOT_FINITE, Configuration, Membership, PartM
 
 # Settings that change no score. The data is judged by its content, wherever it lies and however it is read.
 FREE = (
-    *("name", "search.", "tracking.", "resources.", "arms", "splits.assignment", "splits.lists"),
+    *("name", "plugins", "search.", "tracking.", "resources.", "arms", "splits.assignment", "splits.lists"),
     *("data.path", "data.columns.", "data.exclude", "data.sets", "data.masks", "data.hidden_rows", "data.frames"),
     *("data.patient_pattern", "data.one_image_per_patient", "data.dicom_ids", "data.largest_twin_group"),
     *("data.grades", "data.phantom_patients", "data.shape_may_predict"),
-    *(f"{section}.{name}" for section, kind in MODEL_SECTIONS.items() for name in kind.memory_only),
 )
 
 
 def incomparable_changes(record: StudyRecord, configurations: Sequence[Configuration], settings: Settings) -> list[str]:
-    """How the new settings would make new scores incomparable with the old."""
+    """Say how the new settings would make new scores incomparable with the old."""
     old = Settings(**record.settings)
-    before, after = flatten(old.to_store()), flatten(settings.to_store())
+    before = flatten(old.to_store())
+    after = flatten(settings.to_store())
     free = FREE + (("evaluation.",) if settings.families == ["grading"] else ("evaluation.metrics",))
+    free += tuple(f"{section}.{name}" for section, kind in MODEL_SECTIONS.items() for name in kind.memory_only)
+    # No score so far came from the component of a new plug-in.
+    free += tuple(f"{name}." for name in settings.components.keys() - old.components.keys())
     space = settings.search.space
     changes = [
         f"{name} was {before.get(name)!r} and is {value!r}"
@@ -38,7 +41,7 @@ def incomparable_changes(record: StudyRecord, configurations: Sequence[Configura
     if set(space) != set(old.search.space):
         changes.append(f"search.space swept {sorted(old.search.space)} and sweeps {sorted(space)}")
     else:
-        searched = [own.params for own in configurations if own.role == "search"]
+        searched = [configuration.params for configuration in configurations if configuration.role == "search"]
         allows = OptunaView(settings).allows
         for name in space:
             if lost := [params[name] for params in searched if name in params and not allows(name, params[name])]:

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from search_spaces.registry import load_components
+from search_spaces.stage_kinds import stage_kind
 from study.workspace import files
 from study.workspace.arrays import digits, open_array, open_sequences
 from study.workspace.files import Location, write_json
 from study.workspace.records import Curve
-from study.workspace.stage import KINDS, Stage
+from study.workspace.stage import Stage
 from study.workspace.store import CHECKPOINT, SCORES, Store
 from trainables.datasets import Graded, Sequences, Stack
 from trainables.memory import HUGE_PAGES
@@ -50,12 +52,14 @@ class Job:
     def run(self) -> None:
         """Compute the stage and commit its result. Raises MemoryError for every kind of exhausted memory."""
         os.environ.setdefault(*HUGE_PAGES)
-        self._started, self._reported_at = time.monotonic(), 0.0
+        self._started = time.monotonic()
+        self._reported_at = 0.0
         self._marks: list[tuple[float, float]] = []
         if self.on_progress:
             self.on_progress(0, [])
         try:
-            getattr(import_module(f"study.stages.{KINDS[self.stage.kind].module}"), self.stage.kind)(self)
+            load_components(self.stage.hints.get("plugins", ()))
+            resolve_name(f"study.stages.{stage_kind(self.stage.kind).function}")(self)
         except (RuntimeError, MemoryError) as error:
             if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
                 raise
@@ -87,7 +91,7 @@ class Job:
         return [self.store.open(stage) for stage in self.stage.inputs.get(name, ())]
 
     def images(self, name: str) -> list[np.ndarray]:
-        """An input's images, a pack's or those of sequences, as arrays (image, height, width, channel)."""
+        """Return an input's images, a pack's or those of sequences, as arrays (image, height, width, channel)."""
         return [array.reshape(-1, *array.shape[-3:]) for array in map(open_array, self.folders(name))]
 
     def graded(self, name: str = "train") -> Graded:
@@ -97,7 +101,7 @@ class Job:
         return open_sequences(self.store, list(self.stage.inputs["sequences"]))
 
     def weights(self, name: str) -> Path | None:
-        """The folder of the pretrained weights in the key, on this node."""
+        """Return the folder of the pretrained weights in the key, on this node."""
         if (weights := self.stage.hints.get(name)) is None:
             return None
         folder = weights.obtain(self.stage.reads[name])
@@ -105,7 +109,7 @@ class Job:
 
     @contextmanager
     def result(self, scores: dict[str, float] | None = None, **facts: Any) -> Iterator[Path]:
-        """A folder to fill. `facts` replace what was measured, as `precision` does where the model chose another."""
+        """Yield a folder to fill. `facts` replace what was measured, as `precision` does where the model chose another."""
         with self.store.writing(self.stage, self.scratch) as (out, recorded):
             yield out
             if scores is not None:

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterable
 
-from search_spaces.metrics import METRICS
+import numpy as np
+
+from analysis.grading import Score
+from search_spaces.components import MetricSpec, resolve
+from search_spaces.registry import load_components
+from search_spaces.settings import Settings
 from study.workspace.arrays import digits, open_array
 from study.workspace.records import Scores
 from study.workspace.stage import Stage
@@ -13,15 +18,26 @@ GRADES_SCORED = {"regressor": "validation_grades", "predictions": "grades"}
 
 
 def scores_of(store: Store, stages: Iterable[Stage]) -> Scores:
-    """A grading metric that is newer than a result is computed from its predictions, so that it retrains nothing."""
+    """Read these results' scores. A plug-in's metric, or one newer than a result, is computed from its predictions."""
     scores: Scores = {}
     for stage in stages:
         stored = store.scores([stage])
-        is_lacking = any(name not in stored for name, metric in METRICS.items() if metric.family == "grading")
-        if stage.kind in GRADES_SCORED and is_lacking:
-            from analysis.grading import grading_scores
-
-            grades = digits(stage.reads[GRADES_SCORED[stage.kind]])
-            stored = grading_scores(grades, open_array(store.open(stage), "predictions.npy"), grades.max() + 1) | stored
         scores |= stored
+        if stage.kind in GRADES_SCORED:
+            components = load_components(stage.hints.get("plugins", ())).values()
+            metrics = [spec for spec, _ in components if isinstance(spec, MetricSpec) and spec.name not in stored]
+            scores |= _from_predictions(store, stage, metrics) if metrics else {}
     return scores
+
+
+def _from_predictions(store: Store, stage: Stage, metrics: Iterable[MetricSpec]) -> Scores:
+    grades = digits(stage.reads[GRADES_SCORED[stage.kind]])
+    severities = open_array(store.open(stage), "predictions.npy")
+    grade_count = int(grades.max()) + 1
+    return {spec.name: float(resolve(spec.score)(grades.copy(), np.array(severities), grade_count)) for spec in metrics}
+
+
+def plugin_metrics(settings: Settings) -> dict[str, Score]:
+    """Return the functions of the metrics that a study's plug-ins add."""
+    components = settings.components.values()
+    return {spec.name: resolve(spec.score) for spec, plugin in components if plugin and isinstance(spec, MetricSpec)}

@@ -7,30 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-
-@dataclass(frozen=True)
-class Kind:
-    module: str
-    """The module of `study.stages` with a function named after the kind."""
-    runs_a_model: bool = True
-    version: int = 1
-    """Raise it with any change to what the stage computes, and stored results are no longer reused."""
-
-
-KINDS = {
-    "pack": Kind("", runs_a_model=False),  # the driver's own work
-    "latents": Kind("generators"),
-    "csgan": Kind("generators"),
-    "diffusion": Kind("generators"),
-    "sequences": Kind("generators"),
-    "regressor": Kind("regressors"),
-    "predictions": Kind("regressors"),
-    "features": Kind("measures"),
-    "quality": Kind("measures", runs_a_model=False),
-    "consistency": Kind("regressors"),
-    "memorisation": Kind("measures", runs_a_model=False),
-    "umap": Kind("regressors"),
-}
+from search_spaces.stage_kinds import stage_kind
 
 
 def digest(content: Any) -> str:
@@ -50,23 +27,25 @@ class Stage:
     """Settings, seed, grades and weights' revisions, as JSON."""
     inputs: Mapping[str, Sequence["Stage"]] = field(default_factory=dict)
     hints: Mapping[str, Any] = field(default_factory=dict)
-    """Outside the key: where weights lie, and settings that only trade memory for time."""
+    """Outside the key: where weights lie, the plug-ins to load, and settings that only trade memory for time."""
     work: float = 0
     """A rough cost, in training images of a regressor."""
     former_key: str | None = None
     """The key under which an earlier release stored this result, if that is not its `content_key`."""
+    version: int | None = None
+    """A generator's training has the version of its spec. Any other stage has that of its kind."""
 
     @cached_property
     def content_key(self) -> str:
         inputs = {name: [stage.content_key for stage in stages] for name, stages in self.inputs.items()}
-        return key_of(self.kind, KINDS[self.kind].version, self.reads, inputs)
+        return key_of(self.kind, self.version or stage_kind(self.kind).version, self.reads, inputs)
 
     @property
     def key(self) -> str:
         return self.former_key or self.content_key
 
     def __str__(self) -> str:
-        """Its place in a store, by which records name it."""
+        """Return its id, by which the store and the records know it."""
         return f"{self.kind}/{self.key}"
 
     @property
@@ -75,20 +54,20 @@ class Stage:
 
     @property
     def batch_size(self) -> int:
-        """What its workers would have to share."""
+        """The batch that its workers would share."""
         return self.reads.get("settings", {}).get("batch_size", 1)
 
 
-def kind_of(place: str) -> str:
-    return place.partition("/")[0]
+def kind_of(stage_id: str) -> str:
+    return stage_id.partition("/")[0]
 
 
-def of_kind(kind: str, places: Iterable[str]) -> list[str]:
-    return [place for place in places if kind_of(place) == kind]
+def of_kind(kind: str, stage_ids: Iterable[str]) -> list[str]:
+    return [stage_id for stage_id in stage_ids if kind_of(stage_id) == kind]
 
 
 def walk(stages: Iterable[Stage], is_stored: Callable[[Stage], bool] | None = None) -> dict[str, Stage]:
-    """The stages and all that they rest on, by key. Given `is_stored`, only those that have yet to be computed."""
+    """Return the stages and all that they rest on, by key. Given `is_stored`, return only those yet to compute."""
     found: dict[str, Stage] = {}
     waiting = list(stages)
     while waiting:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from search_spaces.models import Sampling
 from tests.trainables import tiny
 from trainables.csgan.networks import StyledLayer, pooled_kernel
 from trainables.csgan.sampling import CsganSampler
@@ -70,7 +71,7 @@ def test_the_order_loss_straightens_the_styles(trained):
 def test_it_learns_to_move_an_image_along_the_scale(trained, tmp_path):
     trained[1].save(tmp_path)
     sources = tiny.brightening().images[np.full(5, 1)]
-    images = CsganSampler(tmp_path, tiny.CPU).images(0, np.zeros(5, int), np.linspace(0, 2, 5), sources)
+    images = CsganSampler(tmp_path, Sampling(), tiny.CPU).images(0, np.zeros(5, int), np.linspace(0, 2, 5), sources)
     assert (np.diff(images.mean((1, 2, 3))) > 0).all()
 
 

@@ -14,8 +14,8 @@ from trainables.datasets import Sequences
 from trainables.loop import train
 from trainables.preprocessing import Preprocessing
 from trainables.regressor.ensemble import Ensemble
+from trainables.regressor.losses import listnet
 from trainables.regressor.model import Grader
-from trainables.regressor.training import listnet
 
 
 def test_listnet_is_the_top_one_cross_entropy_and_ignores_the_absolute_level():

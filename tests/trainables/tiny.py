@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from search_spaces.models import Csgan, Diffusion, Regressor
+from search_spaces.csgan import Csgan
+from search_spaces.diffusion import Diffusion
+from search_spaces.models import Regressor
 from trainables.csgan.training import CsganTrainer
 from trainables.datasets import Graded, Sequences, Stack
 from trainables.devices import Device

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from search_spaces.models import Csgan
+from search_spaces.csgan import Csgan
 from trainables.devices import WIDE
 
 SLOPE = 0.2

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from search_spaces.models import Csgan
+from search_spaces.csgan import Csgan
+from search_spaces.models import Sampling
 from trainables.csgan.networks import Translator
 from trainables.datasets import stream
 from trainables.devices import Device, to_pixels
@@ -14,7 +15,9 @@ from trainables.saving import read_description, read_weights
 
 
 class CsganSampler:
-    def __init__(self, folder: Path, device: Device) -> None:
+    """Translates real images in one pass, so no setting of `sampling` changes them."""
+
+    def __init__(self, folder: Path, sampling: Sampling, device: Device) -> None:
         description = read_description(folder)
         self.settings = Csgan(**description["settings"])
         self.device = device.for_width(self.settings.width)

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from search_spaces.models import Csgan
+from search_spaces.csgan import Csgan
 from trainables.classic_augmentation import augment, draw_changes
 from trainables.csgan.networks import Critic, Translator, of_grade
 from trainables.datasets import Graded, stream

@@ -7,7 +7,7 @@ from diffusers import UNet2DConditionModel
 from diffusers.models.attention import BasicTransformerBlock
 from torch import Tensor, nn
 
-from search_spaces.models import Diffusion
+from search_spaces.diffusion import Diffusion
 from trainables.diffusion.embedders import OrdinalEmbedder, TextEmbedder
 
 NEW_TOKEN_WIDTH = 64
@@ -35,6 +35,11 @@ class OneTokenAttention:
 
     def __call__(self, attn: Any, hidden_states: Tensor, encoder_hidden_states: Tensor, attention_mask: Any) -> Tensor:
         return attn.to_out[0](attn.to_v(encoder_hidden_states))
+
+
+def new_unet_for_pixels(settings: Diffusion, channels: int, grade_count: int) -> Any:
+    """Build the U-Net that a model without a checkpoint saves. The embedder beside it is too small to matter."""
+    return new_unet(settings, channels * settings.patch**2)
 
 
 class Denoiser(nn.Module):

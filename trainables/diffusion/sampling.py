@@ -29,8 +29,10 @@ def cubic_timesteps(steps: int, total: int) -> list[int]:
 class DiffusionSampler:
     def __init__(self, folder: Path, settings: Sampling, device: Device) -> None:
         description = read_description(folder)
-        self.settings, self.device = settings, device.for_width(description["unet"]["block_out_channels"][0])
-        self.schedule, self.sample_shape = description["scheduler"], description["sample_shape"]
+        self.settings = settings
+        self.device = device.for_width(description["unet"]["block_out_channels"][0])
+        self.schedule = description["scheduler"]
+        self.sample_shape = description["sample_shape"]
         # DDPM filled in its own spacing, "leading", where the checkpoint had none. Each solver is to fill in its own.
         if self.schedule["timestep_spacing"] == "leading" and not description.get("states_its_spacing"):
             del self.schedule["timestep_spacing"]
@@ -51,9 +53,10 @@ class DiffusionSampler:
     @torch.no_grad()
     def denoised(self, seed: int, numbers: np.ndarray, levels: np.ndarray) -> Tensor:
         seeds = [int(stream(seed, "noise", number).integers(2**62)) for number in numbers]
-        generators = [torch.Generator().manual_seed(own) for own in seeds]
-        sample = torch.stack([torch.randn(self.sample_shape, generator=own) for own in generators])
-        sample, wanted = sample.to(self.device.where), self.device.tensor(levels)
+        generators = [torch.Generator().manual_seed(noise_seed) for noise_seed in seeds]
+        sample = torch.stack([torch.randn(self.sample_shape, generator=generator) for generator in generators])
+        sample = sample.to(self.device.where)
+        wanted = self.device.tensor(levels)
         solver = self._solver()
         for timestep in solver.timesteps:
             output = self._guided(sample, timestep, wanted, self.settings.guidance_scale)

@@ -12,7 +12,7 @@ from diffusers import DDPMScheduler, UNet2DConditionModel
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from search_spaces.models import Diffusion
+from search_spaces.diffusion import Diffusion
 from trainables.datasets import Graded, Stack, stream
 from trainables.devices import Device, my_share, workers
 from trainables.diffusion.denoiser import Denoiser, new_unet

@@ -19,11 +19,13 @@ class Ensemble:
 
     def __init__(self, folders: Sequence[Path], preprocessing: Preprocessing, grades: Sequence[str], device: Device):
         self.graders = [device.place(Grader.load(folder)) for folder in folders]
-        self.preprocessing, self.grades, self.device = preprocessing, grades, device
+        self.preprocessing = preprocessing
+        self.grades = grades
+        self.device = device
 
     def severities(self, pixels: np.ndarray) -> np.ndarray:
         """Each fold's output for preprocessed images, (fold, image)."""
-        return np.stack([self.device.for_width(own.width).infer(own, pixels) for own in self.graders])
+        return np.stack([self.device.for_width(grader.width).infer(grader, pixels) for grader in self.graders])
 
     def predict(self, images: ImageFile | Sequence[ImageFile]) -> pd.DataFrame:
         """A row per image: `severity` (0 is the mildest grade), the nearest `grade`'s name, and the folds' `spread`."""

@@ -1,5 +1,6 @@
-"""A timm backbone with one output, the continuous severity."""
+"""A timm backbone whose outputs its loss turns into a continuous severity."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -8,9 +9,13 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from search_spaces.components import LossSpec, resolve
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.models import Regressor
+from search_spaces.registry import COMPONENTS
 from trainables.devices import WIDE
+from trainables.regressor.losses import GraderLoss
+from trainables.saved_components import saved_spec
 from trainables.saving import read_description, read_weights
 
 
@@ -62,6 +67,12 @@ def _subsample_before_shortcuts(backbone: nn.Module) -> None:
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0][..., ::2, ::2])
 
 
+def _build_loss(name: str, settings: Mapping[str, Any], grade_count: int) -> GraderLoss:
+    spec = COMPONENTS[name].spec
+    assert isinstance(spec, LossSpec)
+    return resolve(spec.loss)(spec.settings and spec.settings(**settings), grade_count)
+
+
 class Grader(nn.Module):
     """Maps images in [-1, 1] to severities on the scale 0 to `grade_count` - 1."""
 
@@ -70,18 +81,26 @@ class Grader(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, settings: Regressor, size: int, channels: int, grade_count: int, pretrained: Path | None = None
+        self,
+        settings: Regressor,
+        size: int,
+        channels: int,
+        grade_count: int,
+        pretrained: Path | None = None,
+        loss_settings: Mapping[str, Any] = {},
     ) -> None:
         super().__init__()
         self.description = {
-            "settings": settings.model_dump(include={"backbone", "width", "stages"}),
+            "settings": settings.model_dump(include={"backbone", "width", "stages", "loss"}),
+            "loss_settings": dict(loss_settings),
             "size": size,
             "channels": channels,
             "grade_count": grade_count,
         }
-        self.middle, self.width = (grade_count - 1) / 2, settings.width or WIDE
+        self.width = settings.width or WIDE
+        self.loss = _build_loss(settings.loss, loss_settings, grade_count)
         card: Any = timm.models.get_pretrained_cfg(settings.backbone)
-        options: dict[str, Any] = {"num_classes": 1, "in_chans": channels}
+        options: dict[str, Any] = {"num_classes": self.loss.outputs, "in_chans": channels}
         if card and card.fixed_input_size:
             options["img_size"] = size
         if width := settings.width:
@@ -95,7 +114,7 @@ class Grader(nn.Module):
         if settings.stages < 4:
             self.backbone.prune_intermediate_layers([settings.stages])
             self.backbone.num_features = self.backbone.feature_info[settings.stages]["num_chs"]
-            self.backbone.reset_classifier(1, "avg")
+            self.backbone.reset_classifier(self.loss.outputs, "avg")
         for name, values in [
             ("mean", self.backbone.pretrained_cfg["mean"]),
             ("deviation", self.backbone.pretrained_cfg["std"]),
@@ -106,16 +125,24 @@ class Grader(nn.Module):
     @classmethod
     def load(cls, folder: Path) -> Self:
         description = read_description(folder)
-        grader = cls(Regressor(**description.pop("settings")), **description)
+        settings = Regressor(**description.pop("settings"))
+        saved_spec(folder, settings.loss)
+        grader = cls(settings, **description)
         grader.load_state_dict(read_weights(folder))
         return grader.eval()
 
     def features(self, images: Tensor) -> Tensor:
-        """What the last layer reads."""
+        """Return what the last layer reads."""
         return self.backbone.forward_head(self.backbone.forward_features(self._normal(images)), pre_logits=True)
 
+    def outputs(self, images: Tensor) -> Tensor:
+        """Return the network's outputs (image, output), whose meaning the loss gives."""
+        return self.backbone(self._normal(images)).float()
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone(self._normal(images)).float().squeeze(1) + self.middle
+        outputs = self.outputs(images)
+        with torch.autocast(outputs.device.type, enabled=False):
+            return self.loss.severity(outputs)
 
     def _normal(self, images: Tensor) -> Tensor:
         return ((images + 1) / 2 - self.mean) / self.deviation

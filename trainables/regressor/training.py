@@ -1,13 +1,13 @@
-"""One step of the regressor: MSE on real images, plus ListNet on sequences."""
+"""One step of the regressor: its loss on graded images, plus ListNet on sequences."""
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from search_spaces.models import Regressor
@@ -15,13 +15,10 @@ from trainables.classic_augmentation import augment, draw_changes
 from trainables.datasets import Graded, Sequences, stream
 from trainables.devices import Device
 from trainables.optimiser import Optimiser, warm_cosine
+from trainables.regressor.losses import listnet
 from trainables.regressor.model import Grader
+from trainables.saved_components import save_plugin
 from trainables.saving import save_model
-
-
-def listnet(outputs: Tensor, levels: Tensor) -> Tensor:
-    """Top-one ListNet, -sum softmax(level) log softmax(output), averaged over lists (the rows of `outputs`)."""
-    return F.cross_entropy(outputs, levels.softmax(-1).expand_as(outputs))
 
 
 class Kept(nn.Module):
@@ -37,7 +34,7 @@ class Kept(nn.Module):
 class RegressorTrainer:
     """`ranked` holds the lists for ListNet: generated sequences, or real images to draw one per grade from.
 
-    `labelled` images join the MSE. `score` rates predictions for the `validation` images; higher is better.
+    `labelled` images join the graded ones. `score` rates predictions for the `validation` images; higher is better.
     """
 
     def __init__(
@@ -53,13 +50,20 @@ class RegressorTrainer:
         labelled: Graded | None = None,
         pretrained: Path | None = None,
         mirror: bool = True,
+        loss_settings: Mapping[str, Any] = {},
     ) -> None:
-        self.settings, self.seed, self.steps, self.mirror = settings, seed, settings.steps, mirror
-        self.real, self.ranked, self.labelled = real, ranked, labelled
-        self.validation, self.score = validation, score
+        self.settings = settings
+        self.seed = seed
+        self.steps = settings.steps
+        self.mirror = mirror
+        self.real = real
+        self.ranked = ranked
+        self.labelled = labelled
+        self.validation = validation
+        self.score = score
         torch.manual_seed(seed)
         size, channels = real.images.shape[2:]
-        self.grader = device.place(Grader(settings, size, channels, real.grade_count, pretrained))
+        self.grader = device.place(Grader(settings, size, channels, real.grade_count, pretrained, loss_settings))
         self.device = device.for_width(self.grader.width)
         self.optimiser = Optimiser(self.grader.parameters(), device, settings.learning_rate, settings.weight_decay)
         self.kept = Kept(self.grader, len(validation))
@@ -71,16 +75,18 @@ class RegressorTrainer:
         extra = stream(self.seed, "extra", step)
         if self.labelled is not None:
             more_images, more_grades = self.graded_batch(self.labelled, extra)
-            images, grades = torch.cat([images, more_images]), torch.cat([grades, more_grades])
+            images = torch.cat([images, more_images])
+            grades = torch.cat([grades, more_grades])
         if self.ranked is not None:
             lists, levels = self._lists(self.ranked, extra)
             images = torch.cat([images, lists])
         with self.device.autocast():
-            outputs = self.grader(images)
-        losses = {"mse": F.mse_loss(outputs[: len(grades)], grades)}
-        total = losses["mse"]
+            outputs = self.grader.outputs(images)
+        total = self.grader.loss(outputs[: len(grades)], grades.long())
+        losses = {self.settings.loss: total}
         if self.ranked is not None:
-            losses["listnet"] = listnet(outputs[len(grades) :].view(-1, len(levels)), levels)
+            severities = self.grader.loss.severity(outputs[len(grades) :])
+            losses["listnet"] = listnet(severities.view(-1, len(levels)), levels)
             total = total + self.settings.listnet_weight * losses["listnet"]
         self.optimiser.backward(total)
         self.optimiser.step(warm_cosine(step, self.steps))
@@ -90,6 +96,7 @@ class RegressorTrainer:
 
     def save(self, folder: Path) -> None:
         save_model(folder, self.grader.description, self.kept.grader.state_dict())
+        save_plugin(folder, self.settings.loss)
 
     def graded_batch(self, data: Graded, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         rows = data.draw_balanced(self.settings.batch_size, random)

@@ -1,6 +1,6 @@
 """The generator: a row per sequence in, with its `seed` and, to start from a real one, an `image` file's bytes.
 
-Out come a row per level: `sequence`, `level` and `pixels`. A csGAN needs the image.
+Out come a row per level: `sequence`, `level` and `pixels`. A generator that edits real images needs the image.
 """
 
 from functools import lru_cache
@@ -18,12 +18,15 @@ class Generator(PythonModel):
         from trainables.devices import Device
         from trainables.preprocessing import Preprocessing
         from trainables.progressions import Progressions
+        from trainables.saved_components import load_carried_plugin
 
         config = context.model_config
 
         @lru_cache(maxsize=1)  # five folds of Stable Diffusion would fill a card
         def of_fold(fold: int) -> Progressions:
-            folder, sampling = Path(context.artifacts[f"fold_{fold}"]), Sampling(**config["sampling"][fold])
+            folder = Path(context.artifacts[f"fold_{fold}"])
+            load_carried_plugin(folder)
+            sampling = Sampling(**config["sampling"][fold])
             return Progressions(
                 folder, sampling, Preprocessing(**config["preprocessing"]), Device.choose(config["precision"])
             )
@@ -32,7 +35,9 @@ class Generator(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         params = params or {}
-        generator, step, rows = self.of_fold(params.get("fold", 0)), params.get("step", 0.25), []
+        generator = self.of_fold(params.get("fold", 0))
+        step = params.get("step", 0.25)
+        rows = []
         for number, request in enumerate(model_input.to_dict("records")):
             if isinstance(request.get("image"), bytes):
                 made = generator.from_image(request["image"], step, seed=request["seed"], level=request.get("level"))
