@@ -16,15 +16,15 @@ BUNDLED = ("search_spaces", "trainables")
 @contextmanager
 def setting_aside_model_code(installed: Path) -> Iterator[None]:
     """Forget the packages of every loaded model. After the block, those models are loaded again without them."""
-    entries = {entry for entry in sys.path if _is_model_code(Path(entry)) and Path(entry).resolve() != installed}
-    sys.path[:] = [entry for entry in sys.path if entry not in entries]
+    model_paths = {entry for entry in sys.path if _is_model_code(Path(entry)) and Path(entry).resolve() != installed}
+    sys.path[:] = [entry for entry in sys.path if entry not in model_paths]
     for name in [name for name in sys.modules if name.partition(".")[0] in BUNDLED]:
         file = getattr(sys.modules[name], "__file__", None)
-        if file and any(Path(file).is_relative_to(entry) for entry in entries):
+        if file and any(Path(file).is_relative_to(entry) for entry in model_paths):
             del sys.modules[name]
     yield
-    if entries:
-        _load_again([Path(entry).parent for entry in entries])
+    if model_paths:
+        _load_again([Path(entry).parent for entry in model_paths])
 
 
 def _is_model_code(folder: Path) -> bool:
@@ -33,7 +33,10 @@ def _is_model_code(folder: Path) -> bool:
 
 
 def _load_again(model_folders: list[Path]) -> None:
-    """A model imports some modules only when it is first used, and would hand them objects of its own release."""
+    """Load the models from these folders again, now from the installed packages.
+
+    A model imports some modules only when it is first used, and would hand them objects of its own release.
+    """
     from mlflow.pyfunc.model import _PythonModelPyfuncWrapper as LoadedModel
 
     for model in gc.get_referrers(LoadedModel):  # MLflow keeps no list of them

@@ -13,9 +13,9 @@ SIBLINGS = ("analysis", "cluster", "search_spaces", "trainables")
 def check_import_path() -> None:
     """Raise ImportError, naming the file, if something else would be imported in place of one of our packages."""
     root = Path(__file__).resolve().parents[1]
-    if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "study" and Path(sys.path[0]).resolve() != root:
-        # `python -m` puts the current folder first on the path. The command has no use for it.
-        sys.path[:1] = [] if Path(sys.path[0]) == Path.cwd() else sys.path[:1]
+    is_run_as_module = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == "study"
+    if is_run_as_module and Path(sys.path[0]) == Path.cwd() and Path.cwd().resolve() != root:
+        del sys.path[0]  # `python -m` puts the current folder first on the path, and the command has no use for it
     with setting_aside_model_code(root):
         for name in SIBLINGS:
             origin = getattr(find_spec(name), "origin", None)

@@ -22,6 +22,7 @@ NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "lustre", "gpfs", "beegfs",
 
 
 def locate(address: str | Path) -> Location:
+    """Return the folder or S3 location that an address names. Raises InputError for any other kind of address."""
     if "://" not in str(address):
         return Path(address).expanduser().resolve()
     scheme, _, rest = str(address).partition("://")
@@ -39,13 +40,13 @@ def locate(address: str | Path) -> Location:
 def is_on_network(folder: Path) -> bool:
     import psutil
 
-    mounts = [own for own in psutil.disk_partitions(all=True) if folder.is_relative_to(own.mountpoint)]
-    nearest = max(reversed(mounts), key=lambda own: len(own.mountpoint), default=None)
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
     return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)
 
 
 def read(file: Location) -> bytes:
-    """On S3 in one request. Opening a file there takes two, and fails if it is replaced between them."""
+    """Read a file, on S3 in one request. Opening it there takes two, and fails if it is replaced between them."""
     return file.read_bytes() if isinstance(file, Path) else file.fs.cat_file(file.path, max_concurrency=1)
 
 
@@ -60,7 +61,7 @@ def write_json(file: Location, content: Any) -> None:
 
 @contextmanager
 def replacing(file: Location) -> Iterator[Path]:
-    """A local file to write, which then takes the place of `file`."""
+    """Yield a local file to write, which replaces `file` when the block ends without an error."""
     folder = file.parent if isinstance(file, Path) else Path(tempfile.gettempdir())
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{uuid.uuid4().hex}"
@@ -72,6 +73,7 @@ def replacing(file: Location) -> Iterator[Path]:
 
 
 def publish(written: Path, file: Location) -> None:
+    """Put a finished local file at its destination in one step."""
     if isinstance(file, Path):
         flush(written)
         written.replace(file)
@@ -105,12 +107,12 @@ def download(file: Location, copy: Path) -> None:
 
 
 def sizes(folder: Location) -> dict[str, int]:
-    """The bytes of every file below a folder, by relative name."""
+    """Return the size in bytes of every file below a folder, by relative name."""
     if isinstance(folder, Path):
         files = filter(Path.is_file, folder.rglob("*"))
         return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
     found = folder.fs.find(folder.path, detail=True)
-    return {name.removeprefix(f"{folder.path}/"): own["size"] for name, own in found.items()}
+    return {name.removeprefix(f"{folder.path}/"): details["size"] for name, details in found.items()}
 
 
 def remove(folder: Location) -> None:

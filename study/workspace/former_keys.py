@@ -11,7 +11,7 @@ from functools import cache
 
 from study.workspace.files import Location, read_json, write_json
 from study.workspace.layout import MARKER, Workspace
-from study.workspace.stage import Stage, key_of, kind_of
+from study.workspace.stage import Stage, key_of
 from study.workspace.store import CHECKPOINT, Damaged, Store
 
 FILE = "former-keys.json"
@@ -20,26 +20,30 @@ VERSION_THEN = 1
 
 
 def former_keys(workspace: Workspace, claimed: Callable[[], Collection[str]]) -> dict[str, str]:
-    """For today's key of each such stage, the key under which it is stored.
+    """Map today's key of each such stage to the key under which its result is stored.
 
-    Where several results differ only in those settings, a study keeps the one among its `claimed` places.
+    Where several results differ only in those settings, a study keeps the one among the stage ids that it `claimed`.
     """
-    places = former_ids(workspace)
-    preferred = claimed() if any(len(stored) > 1 for stored in places.values()) else ()
-    chosen = {key: min(stored, key=lambda place: place not in preferred) for key, stored in places.items()}
-    return {key: place.partition("/")[2] for key, place in chosen.items()}
+    stored_ids = former_ids(workspace)
+    is_ambiguous = any(len(candidates) > 1 for candidates in stored_ids.values())
+    preferred = claimed() if is_ambiguous else ()
+    keys = {}
+    for todays_key, candidates in stored_ids.items():
+        chosen = next((stage_id for stage_id in candidates if stage_id in preferred), candidates[0])
+        keys[todays_key] = chosen.partition("/")[2]
+    return keys
 
 
 def former_ids(workspace: Workspace) -> dict[str, list[str]]:
-    """For today's key of each such stage, the places of its results. The store is scanned for them once."""
+    """Map today's key of each such stage to the ids of its stored results. The store is scanned for them once."""
     file = workspace.root / FILE
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         return read_json(file)
-    places = _scan(workspace.store)
+    stored_ids = _scan(workspace.store)
     with suppress(OSError):  # a read-only workspace is scanned each time
         if (workspace.root / MARKER).exists():
-            write_json(file, places)
-    return places
+            write_json(file, stored_ids)
+    return stored_ids
 
 
 def adopt_checkpoints(stages: Iterable[Stage], scratch: Location) -> None:
@@ -56,20 +60,24 @@ def adopt_checkpoints(stages: Iterable[Stage], scratch: Location) -> None:
 
 def _scan(store: Store) -> dict[str, list[str]]:
     @cache
-    def todays_key(place: str) -> str:
-        with suppress(Damaged):
-            facts, kind = store.facts(place), kind_of(place)
-            inputs = {name: list(map(todays_key, places)) for name, places in facts["inputs"].items()}
-            has_moved = any(not all(map(str.endswith, facts["inputs"][name], keys)) for name, keys in inputs.items())
-            if NO_LONGER_HASHED.get(kind) in facts["reads"].get("settings", {}):
-                del facts["reads"]["settings"][NO_LONGER_HASHED[kind]]
-                has_moved = True
-            if has_moved:
-                return key_of(kind, VERSION_THEN, facts["reads"], inputs)
-        return place.partition("/")[2]
+    def todays_key(stage_id: str) -> str:
+        """A key has moved if the stage hashed one of those settings, or if the key of one of its inputs has moved."""
+        kind, _, stored_key = stage_id.partition("/")
+        try:
+            facts = store.facts(stage_id)
+        except Damaged:
+            return stored_key
+        input_keys = {name: list(map(todays_key, input_ids)) for name, input_ids in facts["inputs"].items()}
+        key_has_moved = any(has_moved(input_id) for input_ids in facts["inputs"].values() for input_id in input_ids)
+        if NO_LONGER_HASHED.get(kind) in facts["reads"].get("settings", {}):
+            del facts["reads"]["settings"][NO_LONGER_HASHED[kind]]
+            key_has_moved = True
+        return key_of(kind, VERSION_THEN, facts["reads"], input_keys) if key_has_moved else stored_key
 
-    places = defaultdict(list)
-    for place in store.stage_ids():
-        if not place.endswith(todays_key(place)):
-            places[todays_key(place)].append(place)
-    return places
+    def has_moved(stage_id: str) -> bool:
+        return not stage_id.endswith(todays_key(stage_id))
+
+    stored_ids = defaultdict(list)
+    for stage_id in filter(has_moved, store.stage_ids()):
+        stored_ids[todays_key(stage_id)].append(stage_id)
+    return stored_ids

@@ -9,7 +9,10 @@ from study.workspace.layout import StudyFolder, Workspace
 
 
 def unneeded(workspace: Workspace) -> dict[str, int]:
-    """The bytes that each such result would free, by its place. Raises InputError if it cannot be known which."""
+    """Return the bytes that each such result would free, by stage id.
+
+    Raises InputError if it cannot be known which results are needed.
+    """
     workspace.require_writable()
     store = workspace.store
     if isinstance(store.root, Path) and store.root.is_symlink():
@@ -19,27 +22,28 @@ def unneeded(workspace: Workspace) -> dict[str, int]:
         )
     stored = store.stage_ids()  # first: a study claims a result before it computes it
     needed = _needed(workspace)
-    removable = {place: store.removable(place) for place in stored if place not in needed}
-    return {place: sum(sizes.values()) for place, sizes in removable.items() if sizes}
+    removable = {stage_id: store.removable(stage_id) for stage_id in stored if stage_id not in needed}
+    return {stage_id: sum(sizes.values()) for stage_id, sizes in removable.items() if sizes}
 
 
-def collect(workspace: Workspace, places: Collection[str]) -> list[str]:
-    """Remove those that still no study needs. A study that claims one meanwhile waits, and then finds it gone."""
+def collect(workspace: Workspace, stage_ids: Collection[str]) -> list[str]:
+    """Remove those results that are still unneeded. A study that claims one meanwhile waits, and finds it gone."""
     with workspace.collecting():
-        removed = sorted(set(places) - _needed(workspace))
-        for place in removed:
-            workspace.store.remove(place)
+        removed = sorted(set(stage_ids) - _needed(workspace))
+        for stage_id in removed:
+            workspace.store.remove(stage_id)
     return removed
 
 
 def _needed(workspace: Workspace) -> set[str]:
-    needed = {place for folder in workspace.study_folders() for place in _needed_by(folder)}
+    needed = {stage_id for folder in workspace.study_folders() for stage_id in _needed_by(folder)}
     # Of results that now have one key, a study claims one, and a stored result below it may have read another.
-    return needed.union(*(places for places in former_ids(workspace).values() if needed.intersection(places)))
+    equivalents = [stage_ids for stage_ids in former_ids(workspace).values() if needed.intersection(stage_ids)]
+    return needed.union(*equivalents)
 
 
 def _needed_by(folder: StudyFolder) -> set[str]:
-    """The places that a study has claimed. Raises InputError if a claim is lost, since it could have named any."""
+    """Return the stage ids that a study claimed. Raises InputError if a claim is lost, since it could name any."""
     record = folder.record()
     is_driven = folder.is_driven()
     suffixes = (path.name.removeprefix("revision-") for path in folder.path.glob("revision-*"))
@@ -47,9 +51,12 @@ def _needed_by(folder: StudyFolder) -> set[str]:
     if record is None and not numbers:
         return set()  # it has not got as far as recording anything
     current = record.revision if record else max(numbers)
-    # Without study.json, any revision may be the one that counts. A driver that has just begun a new revision has yet
-    # to claim what still holds from the last.
-    oldest = 0 if record is None else current - 1 if is_driven else current
+    if record is None:
+        oldest = 0  # without study.json, any revision may be the one that counts
+    elif is_driven:
+        oldest = current - 1  # a driver that has just begun a revision has yet to claim what still holds from the last
+    else:
+        oldest = current
     try:
         claims = {number: folder.revision(number).needs() for number in numbers if number >= oldest}
     except ValueError:
@@ -60,16 +67,18 @@ def _needed_by(folder: StudyFolder) -> set[str]:
     requesters = {"images", *(str(configuration.number) for configuration in configurations)}
     if revision.conclusion():
         requesters.add("conclusion")
-    requesters.difference_update(claims.get(current, {}), claims.get(current - 1, {}) if is_driven else {})
+    without_claim = requesters.difference(claims.get(current, {}))
+    if is_driven:
+        without_claim.difference_update(claims.get(current - 1, {}))
     is_starting = is_driven and not configurations
-    if requesters and not is_starting:
+    if without_claim and not is_starting:
         raise _lost_claims(folder)
-    return {place for by_requester in claims.values() for places in by_requester.values() for place in places}
+    return set().union(*(stage_ids for by_requester in claims.values() for stage_ids in by_requester.values()))
 
 
 def _lost_claims(folder: StudyFolder) -> InputError:
     return InputError(
         f"The study in {folder.path} lacks a record of the results that it needs, or has a damaged one under needs/, "
         "so nothing can safely be removed. Delete any damaged record, and run the study again, which trains nothing if "
-        "it is finished. Or delete its folder, if it is no longer wanted."
+        "it is finished. Or remove it with `study delete`, if it is no longer wanted."
     )

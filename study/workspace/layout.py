@@ -14,26 +14,38 @@ from pydantic import BaseModel
 from search_spaces.errors import InputError, did_you_mean
 from study.workspace.files import Location, locate, read_json, write_json
 from study.workspace.locks import LEASES, Held, Lock
+from study.workspace.outputs import explaining_write_errors
 from study.workspace.records import Ablation, Conclusion, Configuration, Finalist, Ledger, Membership, StudyRecord
 from study.workspace.store import Store
 
-FORMAT, MARKER = 1, "workspace.json"
-STORE, STUDIES, ARTIFACTS = "store", "studies", "mlflow-artifacts"
-CONFIGURATIONS, PROPOSALS = "configurations", "proposals"
+FORMAT = 1
+MARKER = "workspace.json"
+STORE = "store"
+STUDIES = "studies"
+ARTIFACTS = "mlflow-artifacts"
+STUDY_RECORD = "study.json"
+DRIVER_LOCK = "driver"
+CONFIGURATIONS = "configurations"
+PROPOSALS = "proposals"
 RECORD_FILES = {Membership: "census.json", Conclusion: "conclusion.json", Ablation: "ablation.json"}
 Record = TypeVar("Record", bound=BaseModel)
 
 
 def is_workspace_folder(name: str) -> bool:
-    """Whether a folder of this name, at the top of a workspace, is one that this program writes."""
+    """Say whether a folder of this name, at the top of a workspace, is one that this program writes."""
     return name in (STORE, STUDIES, ARTIFACTS) or name.endswith(LEASES)
 
 
 class Workspace:
+    """A workspace is a folder or an S3 address. Opening one writes nothing, and it need not exist yet."""
+
     def __init__(self, path: "str | Location | None" = None) -> None:
         self.root = locate(str(path or os.environ.get("STUDY_WORKSPACE") or "workspace"))
         self.store = Store(self.root / STORE)
         self._marker = self.root / MARKER
+        self._check_format()
+
+    def _check_format(self) -> None:
         try:
             marker = read_json(self._marker)
         except (FileNotFoundError, NotADirectoryError):
@@ -60,25 +72,23 @@ class Workspace:
                 "vanish with it. Give --workspace an absolute folder that every node can reach, or an s3:// address."
             )
         self.require_writable()
-        try:
+        with explaining_write_errors(f"The workspace {self.root}"):
             if not self._marker.exists():
                 write_json(self._marker, {"format": FORMAT})
-        except OSError as error:
-            cause = error.strerror or error
-            raise InputError(f"The workspace {self.root} cannot be made: {cause}. Choose another.") from None
 
     def require_writable(self) -> None:
         """Raise InputError if the workspace exists and this process may only read it."""
-        if place := self._read_only_place():
+        if folder := self._read_only_folder():
             raise InputError(
-                f"{place} is read-only, and this command writes to the workspace. Make it writable, or copy the "
-                "workspace and give --workspace the copy. best, status, report, predict, export and check only read it."
+                f"{folder} is read-only, and this command writes to the workspace. Make it writable, or copy the "
+                "workspace and give --workspace the copy. list, best, status, report, predict, export and check only "
+                "read it."
             )
 
-    def _read_only_place(self) -> "Location | None":
+    def _read_only_folder(self) -> "Location | None":
         if isinstance(self.root, Path):
-            places = [self.root, *(self.root / name for name in (STORE, STUDIES))]
-            return next((place for place in places if place.is_dir() and not os.access(place, os.W_OK)), None)
+            folders = [self.root, *(self.root / name for name in (STORE, STUDIES))]
+            return next((folder for folder in folders if folder.is_dir() and not os.access(folder, os.W_OK)), None)
         probe = self.root / f".probe-{uuid.uuid4().hex}"  # S3 tells only those who try
         try:
             write_json(probe, None)
@@ -90,13 +100,13 @@ class Workspace:
         return None
 
     def collecting(self) -> AbstractContextManager[None]:
-        """Held by `study gc` while it removes results, and by a study while it says which it needs."""
+        """Take the lock that `study gc` holds while it removes results, and a study while it claims some."""
         return Lock(self.root, "gc").held()
 
     def study(self, name: str) -> "StudyFolder":
-        """Raises InputError if a study of this name would take over files of the user's."""
+        """Return the folder of this name. Raises InputError if a study there would take over files of the user's."""
         path = self.root / STUDIES / quote(name, safe=" ")
-        if not self._is_study(path):
+        if not StudyFolder(path).holds_a_study():
             for taken in (path / "work", path / "runs", path / "looks", path / "cache.json"):
                 if taken.exists():
                     raise InputError(
@@ -106,7 +116,7 @@ class Workspace:
         return StudyFolder(path)
 
     def study_folders(self) -> list["StudyFolder"]:
-        """The folder of every study, also of one that was renamed by hand or has lost its study.json.
+        """Return the folder of every study, also of one that was renamed by hand or has lost its study.json.
 
         Raises InputError if a study may be out of reach.
         """
@@ -116,83 +126,96 @@ class Workspace:
             for path in (studies, *paths):
                 if isinstance(path, Path) and path.is_symlink():
                     path.stat()  # raises if its target is gone, as on a disk that is not mounted
-            return [StudyFolder(path) for path in paths if self._is_study(path)]
+            return [folder for folder in map(StudyFolder, paths) if folder.holds_a_study()]
         except OSError as error:
             raise InputError(
                 f"{error.filename or studies} may hold a study, but cannot be read: {error.strerror or error}. Make it "
                 "readable, or move it out of the workspace."
             ) from None
 
-    @staticmethod
-    def _is_study(path: Location) -> bool:
-        """Whether the folder holds something that only a study writes."""
-        if (path / "study.json").exists() or (path / f"driver{LEASES}").exists():
-            return True
-        return any(next(iter(path.glob(f"revision-*/{name}")), None) for name in ("census.json", "needs"))
-
     def names(self) -> list[str]:
-        return sorted(unquote(file.parent.name) for file in self.root.glob(f"{STUDIES}/*/study.json"))
+        return sorted(unquote(file.parent.name) for file in self.root.glob(f"{STUDIES}/*/{STUDY_RECORD}"))
 
     def existing(self, name: str) -> "StudyFolder":
+        """Return the folder of a study that has been run. Raises InputError if there is none of this name."""
         if self.study(name).record() is None:
-            remedy = did_you_mean(name, names) if (names := self.names()) else "Run it first, or give --workspace."
+            names = self.names()
+            remedy = did_you_mean(name, names) if names else "Run it first, or give --workspace."
             raise InputError(f"There is no study {name!r} in {self.root}. {remedy}")
         return self.study(name)
 
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """A study's folder holds its records. The results of its stages lie in the workspace's store."""
+
     path: Location
 
     @property
+    def name(self) -> str:
+        return unquote(self.path.name)
+
+    @property
     def scratch(self) -> Location:
+        """Unfinished trainings keep their checkpoints in this folder."""
         return self.path / "work"
+
+    def holds_a_study(self) -> bool:
+        """Say whether the folder holds something that only a study writes."""
+        if (self.path / STUDY_RECORD).exists() or (self.path / f"{DRIVER_LOCK}{LEASES}").exists():
+            return True
+        return any(next(iter(self.path.glob(f"revision-*/{name}")), None) for name in ("census.json", "needs"))
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Be the study's one writer."""
+        """Be the study's one writer for the block. Raises InputError if it has another."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(Lock(self.path, "driver").held(wait=False))
+                stack.enter_context(Lock(self.path, DRIVER_LOCK).held(wait=False))
             except Held:
-                name = unquote(self.path.name)
-                raise InputError(f"The study {name!r} is already running. Wait, or stop it.") from None
+                raise InputError(f"The study {self.name!r} is already running. Wait, or stop it.") from None
             yield
 
     def is_driven(self) -> bool:
-        return Lock(self.path, "driver").seems_held()
+        return Lock(self.path, DRIVER_LOCK).seems_held()
 
     def cache_name(self) -> str:
-        """The same in every run, so that a run clears what a killed one left on the nodes. No stranger can guess it."""
+        """Return the name of the study's cache on the nodes, which no stranger can guess.
+
+        It is the same in every run, so that a run clears what a killed one left there.
+        """
         file = self.path / "cache.json"
         try:
             return read_json(file)
         except (FileNotFoundError, ValueError):
-            write_json(file, name := uuid.uuid4().hex)
+            name = uuid.uuid4().hex
+            write_json(file, name)
             return name
 
     def record(self) -> StudyRecord | None:
-        return _read(self.path / "study.json", StudyRecord)
+        return _read(self.path / STUDY_RECORD, StudyRecord)
 
     def state(self) -> tuple[StudyRecord | None, list[Configuration]]:
-        """The record, and the configurations of its revision."""
+        """Return the record, and the configurations of its revision."""
         record = self.record()
-        return record, self.revision(record.revision).configurations() if record else []
+        configurations = self.revision(record.revision).configurations() if record else []
+        return record, configurations
 
     def save_record(self, record: StudyRecord) -> None:
-        write_record(self.path / "study.json", record)
+        write_record(self.path / STUDY_RECORD, record)
 
     def revision(self, number: int) -> "Revision":
         return Revision(self.path / f"revision-{number}")
 
     def new_ledger_file(self) -> Location:
-        return self.path / "runs" / f"{len(list(self.path.glob('runs/*.json'))):05}-{uuid.uuid4().hex[:8]}.json"
+        earlier_runs = len(list(self.path.glob("runs/*.json")))
+        return self.path / "runs" / f"{earlier_runs:05}-{uuid.uuid4().hex[:8]}.json"
 
     def ledgers(self) -> list[Ledger]:
         return _all_derived(self.path / "runs", Ledger)
 
     def looks(self, present_arms: Collection[str]) -> int:
-        """How many different winners have been scored on the test patients, and arms that are no longer present."""
+        """Count the different winners that were scored on the test patients, and the arms that are now gone."""
         arms = {file.stem for file in self.path.glob("looks/arms/*.json")}
         return len(list(self.path.glob("looks/*.json"))) + len(arms.difference(present_arms))
 
@@ -206,22 +229,24 @@ class StudyFolder:
 
 @dataclass(frozen=True)
 class Revision:
-    """Scores that can be compared with each other."""
+    """A revision of a study holds scores that can be compared with each other."""
 
     path: Location
 
     def configurations(self) -> list[Configuration]:
-        """One whose record is damaged or lost comes back unscored, and the next run scores it from its stages."""
+        """Return the configurations in the order of their numbers.
+
+        One whose record is damaged or lost comes back unscored, and the next run scores it from its stages.
+        """
         found = {record.number: record for record in _all_derived(self.path / CONFIGURATIONS, Configuration)}
         for number in self._recorded_numbers() - found.keys():
-            if proposal := _derived(self.path / PROPOSALS / _file_name(number), Configuration) or self._finalist(
-                number
-            ):
+            proposal = _derived(self.path / PROPOSALS / _file_name(number), Configuration) or self._finalist(number)
+            if proposal:
                 found[number] = proposal
         return [found[number] for number in sorted(found)]
 
     def damaged_numbers(self) -> list[int]:
-        """Those of the configurations whose records cannot be read."""
+        """Return the numbers of the configurations whose records cannot be read."""
         whole = {record.number for record in _all_derived(self.path / CONFIGURATIONS, Configuration)}
         return sorted(self._recorded_numbers() - whole)
 
@@ -234,12 +259,14 @@ class Revision:
     def _recorded_numbers(self) -> set[int]:
         files = (file for folder in (CONFIGURATIONS, PROPOSALS) for file in self.path.glob(f"{folder}/*.json"))
         numbers = {int(file.stem) for file in files if file.stem.isdecimal()}
-        return numbers.union(range(max(numbers, default=0)))
+        return numbers.union(range(max(numbers, default=0)))  # they are given in order, so a gap is a lost record
 
     def _finalist(self, number: int) -> Configuration | None:
         """Release 0.2.0 kept no proposals, but its conclusion names the configurations that matter most."""
         if conclusion := self.conclusion():
-            roles: list[tuple[Any, str | None, Finalist]] = [("arm", *named) for named in conclusion.arms.items()]
+            roles: list[tuple[Any, str | None, Finalist]] = [
+                ("arm", arm, finalist) for arm, finalist in conclusion.arms.items()
+            ]
             roles += [("search", None, conclusion.winner), ("baseline", None, conclusion.baseline)]
             for role, arm, finalist in roles:
                 if number in finalist.numbers:
@@ -247,16 +274,19 @@ class Revision:
                     return Configuration(number=number, role=role, arm=arm, params=params, identity="")
         return None
 
-    def save_needs(self, requester: str, places: list[str]) -> None:
-        write_json(self.path / "needs" / f"{quote(requester, safe='')}.json", places)
+    def save_needs(self, requester: str, stage_ids: list[str]) -> None:
+        """Claim the results that a requester, such as a configuration, needs `study gc` to keep."""
+        write_json(self.path / "needs" / f"{quote(requester, safe='')}.json", stage_ids)
 
     def claimed_ids(self) -> set[str]:
-        return {place for places in self.needs().values() for place in places}
+        return {stage_id for stage_ids in self.needs().values() for stage_id in stage_ids}
 
     def claimed(self) -> set[str]:
+        """Return the requesters that have made a claim."""
         return {unquote(file.stem) for file in self.path.glob("needs/*.json")}
 
     def needs(self) -> dict[str, list[str]]:
+        """Return the stage ids that each requester has claimed."""
         return {unquote(file.stem): read_json(file) for file in self.path.glob("needs/*.json")}
 
     def membership(self) -> Membership | None:
@@ -300,7 +330,7 @@ def _read(file: Location, kind: type[Record]) -> Record | None:
 
 
 def _derived(file: Location, kind: type[Record]) -> Record | None:
-    """A record that a run writes again if it is missing."""
+    """Read a record that a run writes again if it is missing, so that a damaged one can count as missing."""
     try:
         return _read(file, kind)
     except InputError:

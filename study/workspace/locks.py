@@ -1,7 +1,9 @@
-"""One holder at a time, also across machines, and a holder that has died blocks nobody.
+"""A lock has one holder at a time, also across machines, and a holder that has died blocks nobody.
 
 Network file systems and S3 have no lock to rely on, so the holder keeps rewriting a numbered lease. Whoever sees it
 stand still takes the next number, which only one can create. No clocks are compared.
+
+`filelock.SoftFileLease` works in the same way, but only on a local path, and a workspace may lie on S3.
 """
 
 import _thread
@@ -56,7 +58,10 @@ class Lock:
 
     @contextmanager
     def held(self, wait: bool = True) -> Iterator[None]:
-        """Raises Held if it must not `wait`. A holder that was taken for dead is interrupted, as by Ctrl-C."""
+        """Hold the lock for the block. Raises Held if another process has it, and this one must not `wait`.
+
+        A holder that was taken for dead is interrupted, as by Ctrl-C.
+        """
         if isinstance(self.folder, Path):
             self._leases.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
@@ -80,50 +85,56 @@ class Lock:
                     lease.write_bytes(RELEASED)
 
     def seems_held(self) -> bool:
-        """An answer at once, for people. It trusts the holder's clock."""
-        content = self._latest()[1]
+        """Guess at once whether the lock is held, to tell people. The guess trusts the holder's clock."""
+        _, content = self._latest()
         if (kernel := self._kernel_lock()) and self._is_over(content):
             try:
                 with kernel.acquire(timeout=0):
                     return False
             except OSError as error:  # a workspace may be read-only
                 return isinstance(error, Timeout)
-        return content != RELEASED and time.time() - float(content.partition(b" ")[0] or time.time()) < DEAD_SECONDS
+        if content == RELEASED:
+            return False
+        last_beat = content.partition(b" ")[0]
+        return not last_beat or time.time() - float(last_beat) < DEAD_SECONDS  # an empty lease is being rewritten
 
     @property
     def _leases(self) -> Location:
         return self.folder / f"{self.name}{LEASES}"
 
     def _kernel_lock(self) -> FileLock | None:
-        """On this machine's own disk, it dies with its process and spares the wait."""
-        is_own = isinstance(self.folder, Path) and not is_on_network(self.folder)
-        return FileLock(f"{self.folder}/{self.name}.lock") if is_own else None
+        """Return a kernel lock if the folder is on a local disk. It dies with its process, which spares the wait."""
+        is_local = isinstance(self.folder, Path) and not is_on_network(self.folder)
+        return FileLock(f"{self.folder}/{self.name}.lock") if is_local else None
 
     def _signature(self) -> bytes:
         return f"{time.time()} {socket.gethostname()}".encode()
 
     def _is_over(self, content: bytes) -> bool:
-        """To one who has the kernel's lock, any lease from this machine is a dead process's."""
-        is_ours = content.partition(b" ")[2] == socket.gethostname().encode()
-        return content == RELEASED or (is_ours and self._kernel_lock() is not None)
+        """Say whether a lease has ended. To the kernel lock's holder, any from this machine is a dead process's."""
+        is_from_this_machine = content.partition(b" ")[2] == socket.gethostname().encode()
+        return content == RELEASED or (is_from_this_machine and self._kernel_lock() is not None)
 
     def _latest(self) -> tuple[int, bytes]:
+        """Return the number and the content of the newest lease."""
         while numbers := [int(file.name) for file in self._leases.glob("[0-9]*")]:
             with suppress(FileNotFoundError):
                 return max(numbers), read(self._leases / str(max(numbers)))
         return 0, RELEASED
 
     def _take(self, wait: bool) -> Location:
-        seen, since = self._latest(), time.monotonic()
+        """Create the next lease, once the newest has ended or has stood still for too long."""
+        number, content = self._latest()
+        unchanged_since = time.monotonic()
         while True:
-            number, content = seen
-            if self._is_over(content) or time.monotonic() - since > DEAD_SECONDS:
+            if self._is_over(content) or time.monotonic() - unchanged_since > DEAD_SECONDS:
                 lease = self._leases / str(number + 1)
                 if create(lease, self._signature()) and self._latest()[0] == number + 1:
                     (self._leases / str(number)).unlink(missing_ok=True)
                     return lease
             time.sleep(0.2)
-            if (now := self._latest()) != seen:
-                if not wait and not self._is_over(now[1]):
+            if (latest := self._latest()) != (number, content):
+                number, content = latest
+                if not wait and not self._is_over(content):
                     raise Held
-                seen, since = now, time.monotonic()
+                unchanged_since = time.monotonic()

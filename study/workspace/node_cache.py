@@ -23,7 +23,7 @@ def _of_this_process() -> tempfile.TemporaryDirectory[str]:
 
 @dataclass(frozen=True)
 class NodeCache:
-    """A study's, which its processes on one node share. Without a `name`, one that ends with this process."""
+    """A study's processes on one node share the cache of its `name`. One without a name ends with this process."""
 
     name: str | None = None
     parent: str | None = None
@@ -37,7 +37,7 @@ class NodeCache:
         return folder
 
     def copy(self, name: str, size: int, fill: Callable[[Path], None]) -> Path:
-        """The folder of this name, which `fill` writes if it is not there yet."""
+        """Return the folder of this name, which `fill` writes if it is not there yet."""
         entry = self.folder / name
         with FileLock(f"{entry}.lock"):
             if not entry.exists():
@@ -63,8 +63,9 @@ class NodeCache:
     def _make_room(self, size: int) -> None:
         """Drop the copies unused for longest. A training that has one mapped keeps reading it."""
         with suppress(FileNotFoundError):  # another process is doing the same
-            entries = sorted((own.stat().st_mtime, own) for own in self.folder.glob("[!.]*") if own.is_dir())
-            for used, entry in entries:
-                if shutil.disk_usage(self.folder).free < size + SPARE_BYTES and time.time() - used > IN_USE_SECONDS:
+            entries = sorted((entry.stat().st_mtime, entry) for entry in self.folder.glob("[!.]*") if entry.is_dir())
+            for last_used, entry in entries:
+                lacks_room = shutil.disk_usage(self.folder).free < size + SPARE_BYTES
+                if lacks_room and time.time() - last_used > IN_USE_SECONDS:
                     with self.temporary() as trash:
                         entry.rename(trash / entry.name)

@@ -17,12 +17,12 @@ from study.workspace.stage import digest, of_kind
 Scores = dict[str, float]
 Curve = list[dict[str, float]]
 NOT_FINITE = "is not finite"
-"""How the error of a configuration ends whose stages are stored, but lack an objective's score."""
+"""A configuration's error ends with this if its stages are stored, but lack an objective's score."""
 
 
 @dataclass(frozen=True)
 class Fold:
-    """The names of the parts in each role."""
+    """A fold names the parts of the patients that it trains, validates and tests on."""
 
     train: tuple[str, ...]
     validation: str
@@ -30,6 +30,8 @@ class Fold:
 
 
 class StudyRecord(BaseModel):
+    """This is a study's `study.json`: its settings, and what it learned of its data."""
+
     id: str
     settings: dict[str, Any]
     grades: list[str]
@@ -42,9 +44,9 @@ class StudyRecord(BaseModel):
     split_is_fresh: bool
     """Whether the settings alone would divide today's patients in this way."""
     revision: int = 0
-    """Rises when the data, the weights or a stage's version changes. Scores of different revisions never mix."""
+    """It rises when the data, the weights or a stage's version changes. Scores of different revisions never mix."""
     defaults: Defaults
-    """Those that the study began with. It keeps them when a later release changes its own."""
+    """The defaults that the study began with. It keeps them when a later release changes its own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,17 +59,17 @@ class StudyRecord(BaseModel):
 
 
 class PartMembers(BaseModel):
-    """An item per image, in the order of the part's pack and of every prediction for it."""
+    """Each sequence here has an item per image, in the order of the part's pack and of every prediction for it."""
 
     pack: str
     grades: str
     patients: list[int]
-    """Numbered across the study."""
+    """Patients are numbered across the study."""
     digests: list[str]
 
 
 class Membership(BaseModel):
-    """Who is where, so that results can be analysed without the data."""
+    """This says which images and patients are in each part, so that results can be analysed without the data."""
 
     grade_count: int
     parts: dict[str, PartMembers]
@@ -83,6 +85,8 @@ class Membership(BaseModel):
 
 
 class Configuration(BaseModel):
+    """A configuration is one choice of the swept settings, with the scores that it has so far."""
+
     number: int
     role: Literal["search", "baseline", "arm"]
     arm: str | None = None
@@ -90,26 +94,28 @@ class Configuration(BaseModel):
     identity: str
     state: Literal["running", "complete", "pruned", "failed"] = "running"
     scores: dict[int, Scores] = {}
-    """On validation patients, for each finished fold."""
+    """The scores of each finished fold, on its validation patients."""
     targets: list[list[str]] = []
-    """For each fold, the places of the stages that hold those scores."""
+    """For each fold, the ids of the stages that hold those scores."""
     error: str | None = None
     retry: bool = False
     """Whether the failure lay with the machines, so that the next run tries again."""
 
     def fail(self, error: str, retry: bool) -> None:
-        self.error, self.retry, self.state = error, retry, "failed"  # the state last: other threads read it first
+        self.error = error
+        self.retry = retry
+        self.state = "failed"  # last, because other threads read it first
 
     def unscored(self, identity: str) -> "Configuration":
-        """The same proposal, to be scored from the start."""
+        """Return the same proposal, to be scored from the start."""
         return Configuration(**self.model_dump(include={"number", "role", "arm", "params"}), identity=identity)
 
     def summary(self) -> dict[str, Summary]:
-        """Empty unless it is complete."""
+        """Return each metric's mean and deviation over the folds, or nothing unless it is complete."""
         return summarise([self.scores[fold] for fold in sorted(self.scores)] if self.state == "complete" else [])
 
     def means(self) -> Scores:
-        return {name: own["mean"] for name, own in self.summary().items()}
+        return {name: summary["mean"] for name, summary in self.summary().items()}
 
     def merits(self, settings: Settings) -> dict[int, list[float]]:
         return {fold: settings.merits(scores) for fold, scores in self.scores.items()}
@@ -118,12 +124,12 @@ class Configuration(BaseModel):
         return [self.scores[fold][metric] for fold in sorted(self.scores)]
 
     def value(self, metric: str) -> float | None:
-        """The mean over folds, which only a complete configuration has."""
+        """Return the mean over folds, which only a complete configuration has."""
         return statistics.fmean(self.values(metric)) if self.state == "complete" else None
 
 
 class Finalist(BaseModel):
-    """The winner, the baseline or an arm. Each list has an item per fold; folders are relative to the store."""
+    """A finalist is the winner, the baseline or an arm. Each list has an item per fold, and names stages by id."""
 
     numbers: list[int]
     params: list[Params]
@@ -136,7 +142,7 @@ class Finalist(BaseModel):
     tested: list[list[str]] = []
     """The stages that hold the test scores."""
     gains: dict[str, Gain] = {}
-    """Over the baseline, on the test patients."""
+    """Its gains over the baseline, on the test patients."""
 
     @property
     def predictions(self) -> list[str]:
@@ -147,14 +153,16 @@ class Finalist(BaseModel):
 
 
 class Conclusion(BaseModel):
+    """A conclusion holds the finalists of a run that ended, with their test scores."""
+
     configurations: int
-    """How many had been scored when it was drawn."""
+    """How many configurations had been scored when it was drawn."""
     winner: Finalist
     baseline: Finalist
     arms: dict[str, Finalist]
 
     def arm_looks(self, configurations: Sequence[Configuration]) -> list[str]:
-        """The `look_of` each arm."""
+        """Return the `look_of` each arm whose configurations are still known."""
         by_number = {configuration.number: configuration for configuration in configurations}
         known = {number for number, configuration in by_number.items() if configuration.identity}
         arms = [arm for arm in self.arms.values() if known.issuperset(arm.numbers)]
@@ -162,12 +170,12 @@ class Conclusion(BaseModel):
 
 
 def look_of(by_fold: Sequence[Configuration]) -> str:
-    """Names one look at the test patients: that with these configurations' models, one for each fold."""
+    """Name the look at the test patients that is taken with these configurations' models, one for each fold."""
     return digest([configuration.identity for configuration in by_fold])
 
 
 class Variation(BaseModel):
-    """The winner with one setting changed, on validation patients. Without `scores`, it failed with `error`."""
+    """A variation scores the winner with one setting changed, on validation patients, or has an `error`."""
 
     setting: str
     value: Any
@@ -176,7 +184,7 @@ class Variation(BaseModel):
 
 
 class Repeat(BaseModel):
-    """The winner and the baseline, trained again from another seed, on the test patients."""
+    """A repeat trains the winner and the baseline again from another seed, and scores them on the test patients."""
 
     seed: int
     winner: list[Scores] = []
@@ -192,6 +200,8 @@ class Ablation(BaseModel):
 
 
 class Tally(BaseModel):
+    """A tally counts the stages of one kind in one run."""
+
     computed: int = 0
     reused: int = 0
     seconds: float = 0
@@ -199,6 +209,8 @@ class Tally(BaseModel):
 
 
 class Running(BaseModel):
+    """This is the progress of a stage that is waiting or being computed."""
+
     kind: str
     work: float
     has_started: bool = False
@@ -208,7 +220,7 @@ class Running(BaseModel):
 
 
 class Ledger(BaseModel):
-    """The stages of one run of a study."""
+    """A ledger accounts for the stages of one run of a study."""
 
     kinds: dict[str, Tally] = {}
     running: dict[str, Running] = {}

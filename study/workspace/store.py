@@ -26,7 +26,7 @@ from study.workspace.node_cache import NodeCache
 from study.workspace.stage import Stage, digest, kind_of
 
 Stored = Stage | str
-"""A stage, or its place."""
+"""A stage, or its id."""
 FACTS = "stage.json"
 WITHDRAWN = "withdrawn.json"
 SCORES = "scores.json"
@@ -54,7 +54,7 @@ class Store:
         return Store, (self.root, self.cache)  # another process looks for itself
 
     def has(self, stage: Stored) -> bool:
-        """Whether the result is there, with every file at its full length."""
+        """Say whether the result is there, with every file at its full length."""
         if str(stage) not in self._whole:
             try:
                 facts = self.facts(stage)
@@ -70,11 +70,11 @@ class Store:
         return True
 
     def forget(self, stage: Stored) -> None:
-        """Look again at the next `has`."""
+        """Make the next `has` look at the files again."""
         self._whole.discard(str(stage))
 
     def facts(self, stage: Stored) -> dict[str, Any]:
-        """What the stage read, and the hardware, precision, versions and seconds of its computation."""
+        """Return what the stage read, and the hardware, precision, versions and seconds of its computation."""
         folder = self.root / str(stage)
         try:
             if isinstance(self.root, Path) and files.is_on_network(self.root):
@@ -87,23 +87,24 @@ class Store:
         raise Damaged(str(stage))
 
     def read(self, stage: Stored, name: str, default: Any) -> Any:
-        """One of the result's JSON files, if it has it."""
+        """Read one of the result's JSON files, or return the default if it has no such file."""
         try:
             return read_json(self._content(stage, self.facts(stage)) / name)
         except FileNotFoundError:
             return default
 
     def scores(self, stages: Iterable[Stored]) -> dict[str, float]:
-        """The scores of those stages that measure something."""
+        """Return the scores of those stages that measure something."""
         return {name: value for stage in stages for name, value in self.read(stage, SCORES, {}).items()}
 
     def stage_ids(self, kind: str = "*") -> list[str]:
-        """The places of the results that this program wrote, whole or damaged."""
+        """Return the ids of the results that this program wrote, whole or damaged."""
         folders = (folder for folder in self.root.glob(f"{kind}/*") if KEY.fullmatch(folder.name))
-        return sorted(filter(self._last_facts, (f"{folder.parent.name}/{folder.name}" for folder in folders)))
+        candidates = (f"{folder.parent.name}/{folder.name}" for folder in folders)
+        return sorted(stage_id for stage_id in candidates if self._last_facts(stage_id))
 
     def removable(self, stage: Stored) -> dict[str, int]:
-        """The bytes of the files that `remove` would delete, by their names in the result's folder.
+        """Return the sizes of the files that `remove` would delete, by their names in the result's folder.
 
         A result behind a symbolic link has none, since it may be another workspace's.
         """
@@ -116,7 +117,7 @@ class Store:
         return {name: size for name, size in files.sizes(folder).items() if name in written}
 
     def open(self, stage: Stored) -> Path:
-        """A local folder with the result, checked against its checksums. Raises Damaged."""
+        """Return a local folder with the result. Raises Damaged if it is missing or fails its checksums."""
         self.forget(stage)
         if not self.has(stage):
             if not self.root.exists():
@@ -137,7 +138,7 @@ class Store:
         return self.cache.copy(digest([str(stage), facts["files"]]), sum(listed.values()), fill)
 
     def is_sound(self, stage: Stored) -> bool:
-        """Like `has`, but in a folder every byte is read."""
+        """Say whether the result is there, as `has` does, but read every byte if the store is a folder."""
         with suppress(Damaged):
             if self.has(stage) and isinstance(self.root, Path):
                 facts = self.facts(stage)
@@ -153,8 +154,9 @@ class Store:
 
     @contextmanager
     def writing(self, stage: Stage, scratch: Location) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """A folder to fill, and facts to record with it. If another study commits first, its result stands."""
-        out = (scratch if isinstance(scratch, Path) else self.cache.folder) / f".out-{uuid.uuid4().hex}"
+        """Yield a folder to fill, and facts to record with it. If another study commits first, its result stands."""
+        local_folder = scratch if isinstance(scratch, Path) else self.cache.folder
+        out = local_folder / f".out-{uuid.uuid4().hex}"
         out.mkdir(parents=True)
         try:
             inputs = {name: list(map(str, stages)) for name, stages in stage.inputs.items()}
@@ -171,6 +173,7 @@ class Store:
             files.remove(out)
 
     def _rename(self, stage: Stage, out: Path, facts: dict[str, Any]) -> bool:
+        """Commit a result to a store in a folder. Returns False if something is already in its place."""
         for name in facts["files"]:
             files.flush(out / name)
         files.write_json(out / FACTS, facts)
@@ -193,10 +196,12 @@ class Store:
         files.write_json(folder / FACTS, facts)
 
     def _upload(self, stage: Stage, out: Path, facts: dict[str, Any]) -> bool:
+        """Commit a result to a store on S3. Returns False if another attempt was first."""
         facts = facts | {"folder": uuid.uuid4().hex}
         for name in facts["files"]:
             files.publish(out / name, self._content(stage, facts) / name)
-        if not (has_won := files.create(self.root / str(stage) / FACTS, json.dumps(facts).encode())):
+        has_won = files.create(self.root / str(stage) / FACTS, json.dumps(facts).encode())
+        if not has_won:
             # A request that is sent again after a lost answer meets its own file.
             with suppress(Damaged):
                 has_won = self.facts(stage).get("folder") == facts["folder"]
@@ -205,7 +210,7 @@ class Store:
         return has_won
 
     def _read_facts(self, stage: Stored, name: str) -> dict[str, Any] | None:
-        """None if the file is missing, is cut off, or does not describe a result of this kind."""
+        """Return None if the file is missing, is cut off, or does not describe a result of this kind."""
         try:
             facts = read_json(self.root / str(stage) / name)
         except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -221,13 +226,15 @@ class Store:
         return folder / facts["folder"] if "folder" in facts else folder
 
     def _is_copied(self, stage: Stored) -> bool:
-        is_far = self.cache.parent is not None or files.is_on_network(Path(str(self.root)))
-        return is_far and self.cache.name is not None and kind_of(str(stage)) in MAPPED
+        """Say whether a node reads this result from a copy in its cache, although the store is a folder."""
+        wants_copies = self.cache.parent is not None or files.is_on_network(Path(str(self.root)))
+        return wants_copies and self.cache.name is not None and kind_of(str(stage)) in MAPPED
 
     def _verify(self, stage: Stored, facts: dict[str, Any], folder: Path) -> None:
         for name, (_, checksum) in facts["files"].items():
-            state = f"{folder / name} {(folder / name).stat().st_mtime_ns}", checksum
-            if state not in _verified and _checksum(folder / name) != checksum:
+            file = folder / name
+            state = (f"{file} {file.stat().st_mtime_ns}", checksum)
+            if state not in _verified and _checksum(file) != checksum:
                 with suppress(OSError):
                     self._withdraw(stage)
                 raise Damaged(str(stage))

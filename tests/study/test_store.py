@@ -51,7 +51,7 @@ def test_the_first_result_to_be_committed_stands_and_a_failure_leaves_none(root)
 @pytest.mark.parametrize(("name", "content"), [("by", b"wh"), ("by", b"whale"), ("by", None), ("stage.json", b'{"ki')])
 def test_a_damaged_result_is_noticed_and_replaced(root, name, content):
     commit(Store(root / "store"), "whole")
-    (file,) = [root / own for own in files.sizes(root) if own.endswith(name)]
+    (file,) = [root / path for path in files.sizes(root) if path.endswith(name)]
     file.unlink() if content is None else file.write_bytes(content)
     store = Store(root / "store", NodeCache(f"test-{time.time()}"))
     with pytest.raises(Damaged, match="computes it again"):
@@ -167,7 +167,7 @@ def test_a_dead_holder_blocks_nobody(root, tmp_path, monkeypatch):
         assert until(Lock(root, "test").seems_held)
     monkeypatch.setattr(locks, "DEAD_SECONDS", 0.5)
     with Lock(root, "test").held(wait=False):
-        assert [own.name for own in (root / "test.leases").iterdir()] == ["2"]
+        assert [lease.name for lease in (root / "test.leases").iterdir()] == ["2"]
 
 
 JSON = st.recursive(st.integers() | st.text(), lambda inner: st.dictionaries(st.text(), inner), max_leaves=5)
