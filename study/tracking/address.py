@@ -16,7 +16,10 @@ from study.tracking.runs import quiet_mlflow
 
 
 def absolute(uri: str) -> str:
-    """The same address from any folder. Ray changes the current one as it starts, while the record is being written."""
+    """Return an address that means the same from any folder.
+
+    Ray changes the current folder as it starts, while the record is being written.
+    """
     if file := sqlite_file(uri):
         url = sqlalchemy.make_url(uri)
         prefix = "file:" if str(url.database).startswith("file:") else ""
@@ -25,7 +28,7 @@ def absolute(uri: str) -> str:
 
 
 def sqlite_file(uri: str) -> Path | None:
-    """The file that a SQLite address names, or None for any other kind of address."""
+    """Return the file that a SQLite address names, or None for any other kind of address."""
     if _scheme(uri) != "sqlite":
         return None
     name = (sqlalchemy.make_url(uri).database or "").removeprefix("file:")
@@ -35,7 +38,7 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def artifacts_of(uri: str) -> str | None:
-    """A server chooses where its artifacts go. Beside a bare database, MLflow keeps them in ./mlruns."""
+    """Return where artifacts go: ./mlruns for a bare database, as in MLflow, or None for a server, which chooses."""
     return Path("mlruns").resolve().as_uri() if _scheme(uri) in DATABASE_ENGINES else None
 
 
@@ -56,5 +59,5 @@ def reach(uri: str, experiment: str) -> None:
 
 
 def _scheme(uri: str) -> str:
-    """The scheme without its driver, such as postgresql for postgresql+psycopg2://host/database."""
+    """Return the scheme without its driver, such as postgresql for postgresql+psycopg2://host/database."""
     return uri.partition("://")[0].partition("+")[0] if "://" in uri else ""

@@ -43,7 +43,7 @@ def local_uri(workspace: Workspace) -> str:
 def make_whole(file: Path, artifacts: str) -> None:
     """Give a SQLite file MLflow's tables, unless it has been made. A kill or a full disk leaves it as it was.
 
-    MLflow makes its tables in many transactions, and cannot go on from half of them. So they are made in another file,
+    MLflow makes its tables in many transactions, and cannot resume from half of them. So they are made in another file,
     and copied in one. Raises InputError if the file holds something else.
     """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
@@ -61,7 +61,7 @@ def make_whole(file: Path, artifacts: str) -> None:
 
 
 def _is_made(database: sqlite3.Connection, file: Path) -> bool:
-    """False if MLflow has written nothing but some of its tables. Raises InputError if the file is not MLflow's."""
+    """Return False if MLflow has written only some of its tables. Raises InputError if the file is not MLflow's."""
     remedy = "Move it away, and each study's next run fills a new one from its records. Or set tracking.uri."
     try:
         tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
@@ -78,10 +78,10 @@ def _is_made(database: sqlite3.Connection, file: Path) -> bool:
 
 
 class Database:
-    """SQLite relies on file locks, which network file systems do not reliably give.
+    """The workspace's `mlflow.db` has one writer at a time, also on a network file system.
 
-    So there SQLite never writes to the file. Under the workspace's own lock, a writer changes a copy on its own disk,
-    and then puts that in the file's place.
+    SQLite relies on file locks, which those do not reliably give, so there it never writes to the file. Under the
+    workspace's lock, a writer changes a copy on its local disk, and then puts that in the file's place.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -90,10 +90,11 @@ class Database:
         self.artifact_folder = root / ARTIFACTS
         self.artifacts = self.artifact_folder.as_uri()
         self.lock = Lock(root, "mlflow")
-        self._local_disk = (
-            tempfile.TemporaryDirectory(prefix="ordinal-study-") if is_on_network(self.file.parent) else None
-        )
-        self.written = Path(self._local_disk.name, self.file.name) if self._local_disk else self.file
+        self.written = self.file
+        """The file that SQLite writes to."""
+        if is_on_network(self.file.parent):
+            self._local_disk = tempfile.TemporaryDirectory(prefix="ordinal-study-")
+            self.written = Path(self._local_disk.name, self.file.name)
 
     @property
     def is_remote(self) -> bool:
@@ -106,9 +107,9 @@ class Database:
                 f"{self.artifact_folder} is a file, and MLflow's models need a folder of that name. Move it away, or "
                 "set tracking.uri to another place."
             )
-        for place in (self.file, self.artifact_folder):
-            if place.exists() and not os.access(place, os.W_OK):
-                raise InputError(f"{place} is read-only. Make it writable, or set tracking.uri to another place.")
+        for path in (self.file, self.artifact_folder):
+            if path.exists() and not os.access(path, os.W_OK):
+                raise InputError(f"{path} is read-only. Make it writable, or set tracking.uri to another place.")
         if self.file.exists():
             with self._reading() as database:
                 _is_made(database, self.file)
@@ -117,7 +118,7 @@ class Database:
         """Make the database if it is missing or half made, and point it at the artifacts if the workspace has moved."""
         if self.file.exists():
             with self._reading() as database:
-                if _is_made(database, self.file) and not self._former_places(database):
+                if _is_made(database, self.file) and not self._former_artifact_folders(database):
                     return
         with self.writing():
             make_whole(self.written, self.artifacts)
@@ -126,7 +127,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[str]:
-        """The URI to write to, for one writer at a time."""
+        """Yield the URI to write to, to one writer at a time."""
         with self.lock.held():
             if self.is_remote and self.file.exists():
                 # Not as a file: MLflow keeps connections to the copy open, and they must learn of the change.
@@ -140,17 +141,17 @@ class Database:
                         shutil.copyfile(self.written, partial)
 
     def _reading(self) -> closing[sqlite3.Connection]:
-        """On a local disk, SQLite itself waits for a writer and rolls back what a killed one left."""
+        """Open the file to read. On a local disk, SQLite waits for a writer and rolls back what a killed one left."""
         query = "?immutable=1" if self.is_remote else ""
         return closing(sqlite3.connect(self.file.as_uri() + query, timeout=BUSY_SECONDS, uri=True))
 
-    def _former_places(self, database: sqlite3.Connection) -> set[str]:
+    def _former_artifact_folders(self, database: sqlite3.Connection) -> set[str]:
         found = database.execute(OUR_ARTIFACT_LOCATIONS, {"pattern": f"file://%/{ARTIFACTS}", "tag": STUDY})
         return {location for (location,) in found} - {self.artifacts}
 
     def _relocate(self, database: sqlite3.Connection) -> None:
-        """MLflow stores absolute addresses, so those of a workspace that has moved are changed."""
-        moves = [{"new": self.artifacts, "old": old} for old in self._former_places(database)]
+        """Change the absolute addresses that MLflow stored, if the workspace has moved. Its client cannot do that."""
+        moves = [{"new": self.artifacts, "old": old} for old in self._former_artifact_folders(database)]
         for table, column in ADDRESSES:
             change = f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1)"
             database.executemany(f"{change} WHERE substr({column} || '/', 1, length(:old) + 1) = :old || '/'", moves)

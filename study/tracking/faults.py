@@ -22,14 +22,17 @@ NO_ANSWER = (
     requests.exceptions.RetryError,
     requests.exceptions.Timeout,
 )
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 # The drivers of PostgreSQL and MySQL raise one class for a server that is down and for one that turns us away.
 TURNED_AWAY = re.compile("authentication failed|no password supplied|does not exist|Access denied|Unknown database")
-LOGIN = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
-ADDRESS = "Check tracking.uri or MLFLOW_TRACKING_URI."
+CHECK_LOGIN = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+CHECK_ADDRESS = "Check tracking.uri or MLFLOW_TRACKING_URI."
 BY_STATUS = {
-    401: f"The tracking server does not accept the login (401). {LOGIN}",
-    403: f"The tracking server denies access (403). {LOGIN} Or set tracking.experiment to one that you may write to.",
+    401: f"The tracking server does not accept the login (401). {CHECK_LOGIN}",
+    403: (
+        f"The tracking server denies access (403). {CHECK_LOGIN} Or set tracking.experiment to one that you may write "
+        "to."
+    ),
 }
 
 
@@ -42,7 +45,7 @@ class Fault:
 
 
 def diagnose(error: Exception, uri: str | None) -> Fault:
-    """`uri` is the tracker's address, which is kept out of the explanation."""
+    """Explain an error of MLflow's. `uri` is the tracker's address, which is kept out of the explanation."""
     causes = list(_causes(error))
     if isinstance(error, InputError | StudyFailed):
         return Fault(str(error))
@@ -58,10 +61,10 @@ def diagnose(error: Exception, uri: str | None) -> Fault:
     status = next(filter(None, map(_status, causes)), None)
     if status in BY_STATUS:
         return Fault(BY_STATUS[status])
-    if status in PASSING_STATUSES:
+    if status in TRANSIENT_STATUSES:
         return Fault(f"The tracking server is down or failing ({status}).", is_outage=True)
     if status and not isinstance(error, RestException):  # its page is not quoted, since it can echo the request
-        return Fault(f"The server at the tracking address does not answer as MLflow does ({status}). {ADDRESS}")
+        return Fault(f"The server at the tracking address does not answer as MLflow does ({status}). {CHECK_ADDRESS}")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     message = _without_secrets(str(error), uri).strip().partition("\n")[0].rstrip(".")
     return Fault(f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}: {message}.")
@@ -74,7 +77,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status of the answer that raised the error, if an answer did."""
+    """Return the HTTP status of the answer that raised the error, if an answer did."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code
     if isinstance(error, RestException):

@@ -30,12 +30,13 @@ DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # for every run, with any password that is in it
 }
 AT_THE_START = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}  # training waits for these requests
-FOLLOW_SECONDS, ON_NETWORK_SECONDS = 3, 60
+FOLLOW_SECONDS = 3
+ON_NETWORK_SECONDS = 60  # there, each write copies the whole database
 LAST_PAUSES = (2, 5)
 
 
 def tracking_uri(settings: Settings, workspace: Workspace) -> str | None:
-    """The absolute address of the tracker that the user chose, or None for the workspace's own.
+    """Return the absolute address of the tracker that the user chose, or None for the workspace's own.
 
     Raises InputError if the record could never be written there. A server that is only down is accepted.
     """
@@ -62,7 +63,8 @@ def _experiment(settings: Settings) -> str:
     return settings.tracking.experiment or settings.name
 
 
-def _unless_set(variables: dict[str, str]) -> AbstractContextManager[None]:
+def environment_defaults(variables: dict[str, str]) -> AbstractContextManager[None]:
+    """Set those of the variables that the user has not, for the block."""
     return environment({name: value for name, value in variables.items() if name not in os.environ})
 
 
@@ -70,7 +72,7 @@ def _unless_set(variables: dict[str, str]) -> AbstractContextManager[None]:
 def _refusing(uri: str) -> Iterator[None]:
     """Raise any fault of the block as an InputError, except an outage, which only ends the block."""
     try:
-        with _unless_set(DEFAULTS | AT_THE_START):
+        with environment_defaults(DEFAULTS | AT_THE_START):
             yield
     except Exception as error:
         fault = diagnose(error, uri)
@@ -82,10 +84,16 @@ def _refusing(uri: str) -> Iterator[None]:
 
 
 class Tracker:
+    """A tracker writes a running study to the user's `uri` or, without one, to the workspace's database."""
+
     def __init__(
         self, uri: str | None, settings: Settings, record: StudyRecord, workspace: Workspace, say: Callable[[str], None]
     ) -> None:
-        self.uri, self.settings, self.record, self.workspace, self.say = uri, settings, record, workspace, say
+        self.uri = uri
+        self.settings = settings
+        self.record = record
+        self.workspace = workspace
+        self.say = say
         self.database = None if uri else Database(workspace)
         self.artifacts = self.database.artifacts if self.database else artifacts_of(str(uri))
         self.content: Content | None = None
@@ -103,7 +111,7 @@ class Tracker:
                 reach(self.uri, _experiment(self.settings))
                 self._write(Content.begin)
         seconds = ON_NETWORK_SECONDS if self.database and self.database.is_remote else FOLLOW_SECONDS
-        with _unless_set(DEFAULTS):
+        with environment_defaults(DEFAULTS):
             try:
                 with repeating(lambda: self._follow(configurations, ledger), seconds):
                     yield

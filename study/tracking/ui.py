@@ -13,6 +13,7 @@ QUIET = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def serve(workspace: Workspace, port: int) -> NoReturn:
+    """Replace this process with an MLflow server on the workspace's database."""
     if not isinstance(workspace.root, Path) or not (workspace.root / "mlflow.db").exists():
         raise InputError(f"{workspace.root} has no mlflow.db. Run a study first, or open the server that it used.")
     workspace.require_writable()
@@ -22,9 +23,8 @@ def serve(workspace: Workspace, port: int) -> NoReturn:
     uri = local_uri(workspace)
     variables = dict(QUIET)
     if database.is_remote:  # studies replace the file, so each query opens it anew
-        uri = (
-            f"sqlite:///file:{database.file.as_uri().removeprefix('file://').replace('%', '%25')}?immutable=1&uri=true"
-        )
+        escaped_path = database.file.as_uri().removeprefix("file://").replace("%", "%25")
+        uri = f"sqlite:///file:{escaped_path}?immutable=1&uri=true"
         variables["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
         print("The workspace is on a network file system, so these pages can show but not edit.")
     print(f"Open http://127.0.0.1:{port} (Ctrl-C stops it).", flush=True)

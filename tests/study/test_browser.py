@@ -42,9 +42,9 @@ def test_the_report_renders_by_itself(smoke, tmp_path):
 def compare_in_mlflow(page, address, result, look=lambda name: None):
     """Sorts the configurations, compares the best three, and opens the best one's picture."""
     runs = [
-        own for own in runs_of(result)["configuration"] if own.data.tags["study.role"] == "search" and own.data.metrics
+        run for run in runs_of(result)["configuration"] if run.data.tags["study.role"] == "search" and run.data.metrics
     ]
-    best = sorted(runs, key=lambda own: -own.data.metrics["qwk"])[:3]
+    best = sorted(runs, key=lambda run: -run.data.metrics["qwk"])[:3]
     page.goto(
         address
         + re.search(
@@ -54,9 +54,9 @@ def compare_in_mlflow(page, address, result, look=lambda name: None):
     names = page.get_by_role("link", name=re.compile(r"^#\d+ search"))
     expect(names.first).to_have_text(best[0].info.run_name)
     look("sorted")
-    assert names.all_inner_texts()[:3] == [own.info.run_name for own in best]
-    for own in best:
-        page.get_by_role("row").filter(has=page.get_by_role("link", name=own.info.run_name)).get_by_role(
+    assert names.all_inner_texts()[:3] == [run.info.run_name for run in best]
+    for run in best:
+        page.get_by_role("row").filter(has=page.get_by_role("link", name=run.info.run_name)).get_by_role(
             "checkbox"
         ).first.check()
     page.get_by_role("button", name="Compare").click()

@@ -37,16 +37,17 @@ def runs_of(result):
 
 def test_runs_nest_as_study_configuration_fold_with_means_and_deviations(smoke):
     study.run("smoke", smoke.workspace.root, quiet=True)  # a second run doubles nothing
-    runs, best = runs_of(smoke), smoke.best()
-    assert [len(own) for own in runs.values()] == [1, 5, 25, 15]
-    assert {run.info.status for own in runs.values() for run in own} == {"FINISHED"}
+    runs = runs_of(smoke)
+    best = smoke.best()
+    assert [len(at_level) for at_level in runs.values()] == [1, 5, 25, 15]
+    assert {run.info.status for at_level in runs.values() for run in at_level} == {"FINISHED"}
     (top,) = runs["study"]
     for run in runs["configuration"]:
         assert run.data.tags["mlflow.parentRunId"] == top.info.run_id
         folds = [
-            own.data.metrics["fold_qwk"]
-            for own in runs["fold"]
-            if own.data.tags["mlflow.parentRunId"] == run.info.run_id
+            fold.data.metrics["fold_qwk"]
+            for fold in runs["fold"]
+            if fold.data.tags["mlflow.parentRunId"] == run.info.run_id
         ]
         assert len(folds) == 5
         assert (run.data.metrics["qwk"], run.data.metrics["qwk_sd"]) == pytest.approx(
@@ -59,7 +60,8 @@ def test_runs_nest_as_study_configuration_fold_with_means_and_deviations(smoke):
 
 
 def test_a_configuration_has_its_picture_its_curves_and_links_to_the_trainings_that_it_shares(smoke):
-    client, runs = mlflow.MlflowClient(local_uri(smoke.workspace)), runs_of(smoke)
+    client = mlflow.MlflowClient(local_uri(smoke.workspace))
+    runs = runs_of(smoke)
     trainings = {run.info.run_id: run.data.tags["study.stage"] for run in runs["training"]}
     for run in runs["configuration"]:
         if run.data.tags["study.role"] == "search":
@@ -67,7 +69,9 @@ def test_a_configuration_has_its_picture_its_curves_and_links_to_the_trainings_t
             assert [trainings[run.data.tags[f"study.diffusion_fold_{fold}"]] for fold in range(5)] == generators
             assert run.data.tags["study.diffusion_fold_3"] in run.data.tags["mlflow.note.content"]
             assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["sequences.png"]
-    assert [own.step for own in client.get_metric_history(runs["fold"][0].info.run_id, "train_mse")] == [*range(1, 21)]
+    assert [point.step for point in client.get_metric_history(runs["fold"][0].info.run_id, "train_mse")] == [
+        *range(1, 21)
+    ]
     assert "report.html" in [file.path for file in client.list_artifacts(runs["study"][0].info.run_id)]
 
 
@@ -90,7 +94,8 @@ print(json.dumps({
 
 
 def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_api(smoke, tmp_path):
-    tags, best = runs_of(smoke)["study"][0].data.tags, smoke.best()
+    tags = runs_of(smoke)["study"][0].data.tags
+    best = smoke.best()
     frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
     uris = [local_uri(smoke.workspace), "models:/smoke-regressor@best", tags["study.generator_uri"]]
     done = subprocess.run([sys.executable, "-c", LOAD, *uris, image], capture_output=True, text=True, cwd=tmp_path)
@@ -116,19 +121,21 @@ def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     assert {".db", ".safetensors", ".html"} <= {file.suffix for file in files}
     assert not {".png", ".npy"} & {file.suffix for file in files}
     assert not [file for file in files if b"zebulon" in file.read_bytes()]
-    plain, asked = (result.report(tmp_path / str(own), derived_pictures=own) for own in (False, True))
-    assert [len(list(own.parent.glob("figures/sequences*"))) for own in (plain, asked)] == [0, 2]
+    plain, asked = (result.report(tmp_path / str(derived), derived_pictures=derived) for derived in (False, True))
+    assert [len(list(page.parent.glob("figures/sequences*"))) for page in (plain, asked)] == [0, 2]
     assert next(file for file in files if file.name == "report.html").read_text().count(
         "<img"
     ) == plain.read_text().count("<img")
     assert not [file for file in plain.parent.rglob("*.*") if b"zebulon" in file.read_bytes()]
 
 
-def test_training_goes_on_while_the_server_is_down_and_the_same_run_catches_up(warm_ray, tmp_path, monkeypatch):
+def test_training_continues_while_the_server_is_down_and_the_same_run_catches_up(warm_ray, tmp_path, monkeypatch):
     port = free_port()
-    uri, store = f"http://127.0.0.1:{port}", f"--backend-store-uri=sqlite:///{tmp_path}/server.db"
+    uri = f"http://127.0.0.1:{port}"
+    store = f"--backend-store-uri=sqlite:///{tmp_path}/server.db"
     overrides = {"search.space": {}, "splits.folds": 1, "augmentation.source": "csgan", "csgan.steps": 900}
-    client, workspace = mlflow.MlflowClient(uri), tmp_path / "workspace"
+    client = mlflow.MlflowClient(uri)
+    workspace = tmp_path / "workspace"
     trained = threading.Event()
     may_conclude = threading.Event()
 
@@ -165,7 +172,8 @@ def test_mlflow_serves_the_winner_and_grades_a_raw_file_as_the_command_does(smok
     (expected,) = json.loads(command("predict", "smoke", image, "--json", "--workspace", smoke.workspace.root)[1])[
         "predictions"
     ]
-    port, path = free_port(), f"{BIN}{os.pathsep}{os.environ['PATH']}"
+    port = free_port()
+    path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     words = [
         BIN / "mlflow",
         "models",
@@ -189,7 +197,8 @@ def test_on_a_network_file_system_sqlite_never_writes_to_the_workspaces_file(smo
     for module in ("workspace.files", "workspace.locks", "tracking.database"):
         monkeypatch.setattr(f"study.{module}.is_on_network", lambda _: True)
     shutil.copytree(smoke.workspace.store.root, tmp_path / "store")
-    opened, connect = [], sqlite3.connect
+    opened = []
+    connect = sqlite3.connect
     for module in (sqlite3, sqlite3.dbapi2):
         monkeypatch.setattr(module, "connect", lambda name, **more: opened.append(str(name)) or connect(name, **more))
     results = [
@@ -197,4 +206,4 @@ def test_on_a_network_file_system_sqlite_never_writes_to_the_workspaces_file(smo
     ]
     assert all("immutable=1" in name for name in opened if str(tmp_path) in name) and len(set(opened)) > 2
     monkeypatch.undo()
-    assert [[run.info.status for run in runs_of(own)["fold"]] for own in results[:2]] == [["FINISHED"] * 10] * 2
+    assert [[run.info.status for run in runs_of(result)["fold"]] for result in results[:2]] == [["FINISHED"] * 10] * 2

@@ -114,7 +114,7 @@ def test_a_bug_in_export_fails_the_run_with_its_cause_and_the_next_run_stores_th
     with monkeypatch.context() as broken:
         broken.setattr("study.export.mlflow_models.SIGNATURES", {})
         code, told = run(untracked)
-    assert code == 1 and "KeyError in export.py" in told and "results are safe" in told and "is back" not in told
+    assert code == 1 and "KeyError in mlflow_models.py" in told and "results are safe" in told and "is back" not in told
     assert_catches_up(untracked)
 
 
