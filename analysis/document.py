@@ -16,13 +16,17 @@ from analysis.tables import Table
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture is drawn only when it is encoded, so that it gets the report's style."""
+
     name: str
     caption: str
     draw: Callable[[], Figure | Image.Image]
 
     def encoded(self, *formats: str, dpi: int = 110) -> list[bytes]:
+        """Draw the picture once, and return it in each of the formats."""
+        files = [io.BytesIO() for _ in formats]
         with style():
-            drawn, files = self.draw(), [io.BytesIO() for _ in formats]
+            drawn = self.draw()
             for file, kind in zip(files, formats, strict=True):
                 if isinstance(drawn, Figure):
                     drawn.savefig(file, format=kind, dpi=dpi)
@@ -53,7 +57,7 @@ class Document:
         return templates.get_template("report.html").render(title=self.title, answer=self.answer, sections=sections)
 
     def files(self) -> dict[Path, bytes]:
-        """Everything, by relative path."""
+        """Return the page, and each table and figure as files, by relative path."""
         files = {Path("index.html"): self.html().encode()}
         for block in (block for _, blocks in self.sections for block in blocks):
             if isinstance(block, Table):

@@ -13,22 +13,25 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from analysis.cross_validation import Gain, Summary
 
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a94a0"
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREY = "#8a94a0"
 MOST_IN_A_ROW = 3
 
 
 @contextmanager
 def style() -> Iterator[None]:
-    """Names are never read as formulas, and PDFs embed the kind of font that journals ask for."""
-    chosen: Any = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "axes.titlesize": 10}
-    chosen |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
-    with matplotlib.rc_context(chosen), warnings.catch_warnings():
+    """Set the charts' style, in which names are never read as formulas and PDFs embed fonts as journals ask."""
+    parameters: Any = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9, "axes.titlesize": 10}
+    parameters |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+    with matplotlib.rc_context(parameters), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def _panels(titles: Sequence[str], width: float = 3.1, height: float = 2.8, sharey: bool = False) -> tuple[Figure, Any]:
-    columns, rows = min(len(titles), MOST_IN_A_ROW), math.ceil(len(titles) / MOST_IN_A_ROW)
+    columns = min(len(titles), MOST_IN_A_ROW)
+    rows = math.ceil(len(titles) / MOST_IN_A_ROW)
     figure = Figure((columns * width + 0.4, rows * height), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False, sharey=sharey).ravel()
     for axes in panels[len(titles) :]:
@@ -39,6 +42,7 @@ def _panels(titles: Sequence[str], width: float = 3.1, height: float = 2.8, shar
 
 
 def gains(named: Mapping[str, Gain], label: str) -> Figure:
+    """Draw a row for each gain, with its mean, its interval and a tick for each fold."""
     figure, (axes,) = _panels([""], 6, 0.9 + 0.4 * len(named))
     for row, gain in enumerate(named.values()):
         axes.plot(gain["folds"], [row + 0.2] * len(gain["folds"]), "|", color=GREY)
@@ -51,6 +55,7 @@ def gains(named: Mapping[str, Gain], label: str) -> Figure:
 
 
 def confusions(named: Mapping[str, np.ndarray], grades: Sequence[str]) -> Figure:
+    """Draw each grader's confusion matrix, as shares of each true grade."""
     figure, panels = _panels(list(named), height=3.1)
     for axes, counts in zip(panels, named.values(), strict=True):
         shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
@@ -66,11 +71,11 @@ def confusions(named: Mapping[str, np.ndarray], grades: Sequence[str]) -> Figure
 
 
 def outputs_by_grade(named: Mapping[str, tuple[np.ndarray, np.ndarray]], grades: Sequence[str]) -> Figure:
-    """Box plots, from each grader's true grades and outputs."""
+    """Draw box plots, from each grader's true grades and outputs."""
     figure, panels = _panels(list(named), sharey=True)
     for axes, (truth, severities) in zip(panels, named.values(), strict=True):
-        groups, dots = [severities[truth == grade] for grade in range(len(grades))], {"markersize": 2}
-        axes.boxplot(groups, positions=range(len(grades)), flierprops=dots, medianprops={"color": BLUE})
+        groups = [severities[truth == grade] for grade in range(len(grades))]
+        axes.boxplot(groups, positions=range(len(grades)), flierprops={"markersize": 2}, medianprops={"color": BLUE})
         _grade_axis(axes, grades)
         axes.set(xlabel="true grade", ylabel="predicted severity")
     return figure
@@ -82,14 +87,17 @@ def _grade_axis(axes: Any, grades: Sequence[str]) -> None:
 
 
 def effects(named: Mapping[str, Sequence[tuple[Any, float, str]]], logarithmic: Sequence[str], label: str) -> Figure:
-    """For each setting, every configuration's value, score, and state: `winner`, `complete` or `pruned`."""
+    """Draw a panel per setting, from each configuration's value, score and state: winner, complete or pruned."""
     figure, panels = _panels(list(named), sharey=True)
-    looks = {"pruned": (GREY, "x", 18), "complete": (BLUE, "o", 18), "winner": (ORANGE, "*", 90)}
+    markers = {"pruned": (GREY, "x", 18), "complete": (BLUE, "o", 18), "winner": (ORANGE, "*", 90)}
     for axes, (name, points) in zip(panels, named.items(), strict=True):
-        places = _setting_axis(axes, [own[0] for own in points], name in logarithmic)
-        for state, (colour, marker, size) in looks.items():
-            if chosen := [(at, own[1]) for at, own in zip(places, points, strict=True) if own[2] == state]:
-                axes.scatter(*zip(*chosen, strict=True), s=size, color=colour, marker=marker, label=state)
+        values, scores, states = zip(*points, strict=True)
+        positions = _setting_axis(axes, values, name in logarithmic)
+        for state, (colour, marker, size) in markers.items():
+            in_state = np.array(states) == state
+            if in_state.any():
+                x = np.array(positions)[in_state]
+                axes.scatter(x, np.array(scores)[in_state], s=size, color=colour, marker=marker, label=state)
     for axes in panels[::MOST_IN_A_ROW]:
         axes.set_ylabel(label)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
@@ -99,28 +107,30 @@ def effects(named: Mapping[str, Sequence[tuple[Any, float, str]]], logarithmic: 
 def ablation(
     named: Mapping[str, Sequence[tuple[Any, Sequence[float]]]], logarithmic: Sequence[str], label: str
 ) -> Figure:
-    """For each setting, every value's difference from the winner in each fold."""
+    """Draw a panel per setting, from each value's difference from the winner in each fold."""
     figure, panels = _panels(list(named), sharey=True)
     for axes, (name, points) in zip(panels, named.items(), strict=True):
-        places, folds = _setting_axis(axes, [own[0] for own in points], name in logarithmic), [own[1] for own in points]
+        values, differences = zip(*points, strict=True)
+        positions = _setting_axis(axes, values, name in logarithmic)
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.plot(places, folds, "_", color=GREY)
-        axes.plot(places, np.mean(folds, axis=1), "o", color=BLUE)
+        axes.plot(positions, differences, "_", color=GREY)
+        axes.plot(positions, np.mean(differences, axis=1), "o", color=BLUE)
     for axes in panels[::MOST_IN_A_ROW]:
         axes.set_ylabel(label)
     return figure
 
 
 def _setting_axis(axes: Any, values: Sequence[Any], is_logarithmic: bool) -> list[float]:
-    if not all(type(own) in (int, float) for own in values):
+    """Label the horizontal axis for a setting's values, and return the position of each."""
+    if not all(type(value) in (int, float) for value in values):
         names = sorted(set(map(str, values)))
         axes.set_xticks(range(len(names)), names)
-        return [names.index(str(own)) for own in values]
+        return [names.index(str(value)) for value in values]
     if is_logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
     elif len(set(values)) <= 7:
-        axes.set_xticks(sorted(set(values)), [f"{own:.3g}" for own in sorted(set(values))])
+        axes.set_xticks(sorted(set(values)), [f"{value:.3g}" for value in sorted(set(values))])
     return list(values)
 
 
@@ -141,7 +151,7 @@ def trade_off(points: np.ndarray, is_on_front: np.ndarray, names: Sequence[str])
 
 
 def judged_levels(named: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
-    """From each generator's levels and its judged outputs (sequence, level): the median and the middle half."""
+    """Draw the median and the middle half of each generator's judged outputs (sequence, level) at its levels."""
     figure, panels = _panels(list(named), sharey=True)
     for axes, (levels, judged) in zip(panels, named.values(), strict=True):
         low, middle, high = np.percentile(judged, [25, 50, 75], axis=0)
@@ -153,16 +163,15 @@ def judged_levels(named: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
 
 
 def by_grade(metrics: Mapping[str, Mapping[str, Mapping[int, Summary]]], grades: Sequence[str]) -> Figure:
-    """For each metric, each generator's mean and deviation over folds at each grade."""
+    """Draw a panel per metric, with each generator's mean and deviation over folds at each grade."""
     figure, panels = _panels(list(metrics))
     for axes, series in zip(panels, metrics.values(), strict=True):
         bars = []
-        for index, own in enumerate(series.values()):
-            places, errors = (
-                np.array(list(own)) + 0.8 * ((index + 0.5) / len(series) - 0.5),
-                [s["sd"] or 0 for s in own.values()],
-            )
-            bars.append(axes.bar(places, [summary["mean"] for summary in own.values()], 0.8 / len(series), yerr=errors))
+        for index, summaries in enumerate(series.values()):
+            offset = 0.8 * ((index + 0.5) / len(series) - 0.5)
+            means = [summary["mean"] for summary in summaries.values()]
+            deviations = [summary["sd"] or 0 for summary in summaries.values()]
+            bars.append(axes.bar(np.array(list(summaries)) + offset, means, 0.8 / len(series), yerr=deviations))
         _grade_axis(axes, grades)
         axes.set_xlabel("grade")
         axes.set_ymargin(0.3)
@@ -171,7 +180,7 @@ def by_grade(metrics: Mapping[str, Mapping[str, Mapping[int, Summary]]], grades:
 
 
 def umap(points: np.ndarray, levels: np.ndarray) -> Figure:
-    """The first half of the points are real images."""
+    """Draw an embedding whose first half of the points are real images, and whose second half are generated."""
     figure, (axes,) = _panels(["UMAP of the judge's features"], 6, 5)
     is_real = np.arange(len(points)) < len(points) // 2
     for chosen, marker, label in [(~is_real, "x", "generated"), (is_real, "o", "real")]:

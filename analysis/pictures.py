@@ -17,12 +17,12 @@ LINE = 24
 
 
 def contact_sheet(sequences: np.ndarray, levels: Sequence[float], title: str) -> Image.Image:
-    """A row per sequence and a column per level, from uint8 (sequence, level, height, width, channel)."""
+    """Draw a row per sequence and a column per level, from uint8 (sequence, level, height, width, channel)."""
     return _sheet(sequences, [f"{level:.3g}" for level in levels], title)
 
 
 def column_sheet(images: Mapping[str, np.ndarray], title: str) -> Image.Image:
-    """A column of uint8 images under each heading."""
+    """Draw a column of uint8 images under each heading."""
     first = next(iter(images.values()))
     table = np.full((max(map(len, images.values())), len(images), *first.shape[1:]), 255, np.uint8)
     for index, column in enumerate(images.values()):
@@ -30,25 +30,28 @@ def column_sheet(images: Mapping[str, np.ndarray], title: str) -> Image.Image:
     return _sheet(table, [heading[:20] for heading in images], title, smallest=160)
 
 
-def _sheet(sequences: np.ndarray, levels: Sequence[str], title: str, smallest: int = SMALLEST_CELL) -> Image.Image:
-    cell = max(smallest, sequences.shape[2])
-    pitch, font = cell + GAP, ImageFont.load_default(14)
-    width = max(len(levels) * pitch, round(font.getlength(title)) + GAP) + GAP
-    sheet = Image.new("RGB", (width, 2 * LINE + len(sequences) * pitch), "white")
+def _sheet(rows: np.ndarray, headings: Sequence[str], title: str, smallest: int = SMALLEST_CELL) -> Image.Image:
+    cell = max(smallest, rows.shape[2])
+    pitch = cell + GAP
+    font = ImageFont.load_default(14)
+    width = max(len(headings) * pitch, round(font.getlength(title)) + GAP) + GAP
+    sheet = Image.new("RGB", (width, 2 * LINE + len(rows) * pitch), "white")
     draw = ImageDraw.Draw(sheet)
     draw.text((GAP, LINE / 2), title, "black", font, anchor="lm")
-    for column, level in enumerate(levels):
-        draw.text((GAP + column * pitch + cell / 2, 1.5 * LINE), level, "black", font, anchor="mm")
-        for row, sequence in enumerate(sequences):
-            image = Image.fromarray(sequence[column].squeeze()).resize((cell, cell), Image.Resampling.BICUBIC)
+    for column, heading in enumerate(headings):
+        draw.text((GAP + column * pitch + cell / 2, 1.5 * LINE), heading, "black", font, anchor="mm")
+        for row, images in enumerate(rows):
+            image = Image.fromarray(images[column].squeeze()).resize((cell, cell), Image.Resampling.BICUBIC)
             sheet.paste(image, (GAP + column * pitch, 2 * LINE + row * pitch))
     return sheet
 
 
 def as_png(image: Image.Image, **texts: str) -> bytes:
-    metadata, content = PngInfo(), io.BytesIO()
+    """Encode an image as PNG, with the texts in its metadata."""
+    metadata = PngInfo()
     for name, text in texts.items():
         metadata.add_text(name, text)
+    content = io.BytesIO()
     image.save(content, "PNG", pnginfo=metadata)
     return content.getvalue()
 
@@ -65,7 +68,7 @@ def save_synthetic(image: Image.Image, file: Path, is_derived: bool, **facts: st
 
 
 def save_animation(sequences: np.ndarray, levels: Sequence[float], file: Path, is_derived: bool) -> None:
-    """A looping GIF of the sequences side by side, getting worse and better again."""
+    """Write a looping GIF of the sequences side by side, getting worse and better again."""
     frames = [
         contact_sheet(sequences[None, :, column], [level] * len(sequences), "Synthetic")
         for column, level in enumerate(levels)

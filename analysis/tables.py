@@ -4,12 +4,13 @@ import csv
 import io
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd  # otherwise only for CSV, so that the quick commands can print tables without it
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-LATEX = {own: f"\\{own}" for own in "&%$#_{}"} | {
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -34,52 +35,67 @@ class Table:
     caption: str
     rows: list[dict[str, Any]]
     is_folded: bool = False
-    """Detail, which the page shows on request."""
+    """Whether it is detail, which the page shows only on request."""
 
     def headings(self) -> list[str]:
         names = list(dict.fromkeys(name for row in self.rows for name in row))
         return [name for name in names if not (name.endswith(SPREAD) and name.removesuffix(SPREAD) in names)]
 
-    def cells(self) -> list[list[str]]:
+    def cells(self, missing: str = "") -> list[list[str]]:
         def cell(row: dict[str, Any], name: str) -> str:
-            spread = row.get(name + SPREAD)
-            return shown(row.get(name)) + ("" if spread is None else f" ± {shown(spread)}")
+            text = shown(row.get(name), missing=missing)
+            deviation = row.get(name + SPREAD)
+            return text if deviation is None else f"{text} ± {shown(deviation)}"
 
-        return [[cell(row, name) for name in self.headings()] for row in self.rows]
+        headings = self.headings()
+        return [[cell(row, name) for name in headings] for row in self.rows]
 
     def csv(self) -> str:
+        import pandas as pd
+
         return to_csv(pd.DataFrame(self.rows, dtype=object))
 
     def latex(self) -> str:
-        """Needs the packages booktabs and graphicx. A wide table shrinks to fit, and a long one goes on over pages."""
+        """Return LaTeX that needs booktabs and graphicx. A wide table shrinks to fit, and a long one spans pages."""
+        # pandas' `to_latex` does neither, and leaves < > | [ * and ± unescaped.
         escapes = str.maketrans(LATEX)
-        head, *body = (
-            " & ".join(own.translate(escapes) for own in row) + r" \\" for row in [self.headings(), *self.cells()]
-        )
-        caption, columns = self.caption.translate(escapes), "l" + "r" * (len(self.headings()) - 1)
+
+        def line(cells: list[str]) -> str:
+            return " & ".join(cell.translate(escapes) for cell in cells) + r" \\"
+
+        head = line(self.headings())
+        body = [line(row) for row in self.cells()]
+        alignment = "l" + "r" * (len(self.headings()) - 1)
         lines = []
         for start in range(0, max(1, len(body)), PAGE_ROWS):
-            lines += [r"\clearpage", r"\addtocounter{table}{-1}"] if start else []
-            lines += [r"\begin{table}", r"\centering", rf"\caption{{{'Continued.' if start else caption}}}", FITTING]
-            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule"]
+            caption = "Continued." if start else self.caption.translate(escapes)
+            if start:
+                lines += [r"\clearpage", r"\addtocounter{table}{-1}"]
+            lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", FITTING]
+            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule"]
             lines += [*body[start : start + PAGE_ROWS], r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
         return "\n".join([*lines, ""])
 
 
-def shown(value: Any) -> str:
+def shown(value: Any, precision: str = ".3f", missing: str = "") -> str:
+    """Return a value as people read it. A float has the format `precision`, or no decimals from 1000 up."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return missing
     if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3f}"
-    return "" if value is None else str(value)
+        return format(value, ".0f" if abs(value) >= 1000 else precision)
+    return str(value)
 
 
-def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+def to_csv(table: "pd.DataFrame") -> str:
+    """Return CSV in which text that a spreadsheet would run as a formula has the apostrophe that marks it as text."""
+    import pandas as pd
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return f"'{value}" if value.lstrip(" ").startswith(FORMULA_STARTS) else value
         return "" if pd.isna(value) is True else value
 
+    # pandas' `to_csv` has no hook for each cell, and `DataFrame.map` would turn whole numbers beside a gap into floats.
     text = io.StringIO()
     csv.writer(text).writerows([list(map(cell, row)) for row in [table.columns, *table.itertuples(index=False)]])
     return text.getvalue().replace("\r\n", "\n")

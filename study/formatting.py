@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
+from analysis.tables import shown
 from search_spaces.space import short_names
 
 
@@ -13,12 +14,10 @@ def describe(params: Mapping[str, Any]) -> str:
 
 
 def describe_work(planned: Mapping[str, int]) -> str:
+    if not planned:
+        return "Every stage that is known to be needed is stored."
     counts = ", ".join(f"{count} {kind}" for kind, count in planned.items())
-    return (
-        f"Stages to compute, at most about: {counts}."
-        if counts
-        else "Every stage that is known to be needed is stored."
-    )
+    return f"Stages to compute, at most about: {counts}."
 
 
 def size(count: float) -> str:
@@ -33,6 +32,5 @@ def duration(seconds: float) -> str:
 
 
 def number(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-    return "-" if value is None else str(value)
+    """Return a value as the terminal shows it, where a float has three significant digits."""
+    return shown(value, ".3g", missing="-")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -23,7 +23,7 @@ app = typer.Typer(
 
 Study = Annotated[str, typer.Argument(help="A study file, or a preset such as smoke, demo, cpu or joint.")]
 Name = Annotated[str, typer.Argument(help="The study's name.")]
-Place = Annotated[str | None, typer.Option("--workspace", help="Unset: $STUDY_WORKSPACE, or else ./workspace.")]
+WorkspacePath = Annotated[str | None, typer.Option("--workspace", help="Unset: $STUDY_WORKSPACE, or else ./workspace.")]
 Sets = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=YAML", help="Override a setting. May repeat.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output file even if this command did not write it.")]
@@ -37,7 +37,7 @@ def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None
 
 
 def _working() -> AbstractContextManager[Any]:
-    """Keeps libraries off standard output, and lets a scheduler's stop end the work as tidily as Ctrl-C does."""
+    """Keep libraries off standard output, and let a scheduler's stop end the work as tidily as Ctrl-C does."""
     for stop in (signal.SIGTERM, signal.SIGINT):  # a shell starts background commands deaf to the second
         signal.signal(stop, signal.default_int_handler)
     return redirect_stdout(sys.stderr)
@@ -51,20 +51,18 @@ def init(
 ) -> None:
     """Write a commented study file."""
     from study.cli.template import study_file
+    from study.workspace.outputs import explaining_write_errors
 
     text = study_file(preset, output.stem)
-    try:
-        with output.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror}. Name another file with -o.") from None
+    with explaining_write_errors(output, "Name another file with -o."), output.open("x", encoding="utf-8") as file:
+        file.write(text)
     _answer(as_json, {"file": str(output)}, lambda: print(f"Wrote {output}. Edit it, then: study check {output}"))
 
 
 @app.command()
 def check(
     study: Study,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     sets: Sets = None,
     sheet: Annotated[
         Path | None, typer.Option(help="A PNG file for the sample of images. Unset: in the workspace.")
@@ -85,7 +83,7 @@ def check(
 
 
 @app.command()
-def fetch(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json = False) -> None:
+def fetch(study: Study, workspace: WorkspacePath = None, sets: Sets = None, as_json: Json = False) -> None:
     """Download the weights that a study needs, for nodes without internet."""
     from study import api
 
@@ -95,7 +93,7 @@ def fetch(study: Study, workspace: Place = None, sets: Sets = None, as_json: Jso
 
 
 @app.command()
-def run(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json = False) -> None:
+def run(study: Study, workspace: WorkspacePath = None, sets: Sets = None, as_json: Json = False) -> None:
     """Run a study, or resume or extend it."""
     from study import api
     from study.cli import printing
@@ -108,7 +106,7 @@ def run(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json 
 
 
 @app.command()
-def status(name: Name, workspace: Place = None, as_json: Json = False) -> None:
+def status(name: Name, workspace: WorkspacePath = None, as_json: Json = False) -> None:
     """Show a study's progress, also while it runs."""
     from study import api
     from study.cli import printing
@@ -124,7 +122,7 @@ def best(
         Path | None, typer.Option("--output", "-o", help="Write a study file that reproduces it.")
     ] = None,
     force: Force = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Show the winner beside the baseline."""
@@ -150,7 +148,7 @@ def generate(
     arm: Annotated[str | None, typer.Option(help="Use this arm's generator, not the winner's.")] = None,
     fold: Annotated[int, typer.Option(help="The fold whose generator to use.")] = 0,
     seed: Annotated[int, typer.Option(help="Another seed gives other sequences.")] = 0,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Make progression sequences with the winner: images, a contact sheet and an animation."""
@@ -172,7 +170,7 @@ def ablate(
     name: Name,
     setting: Annotated[list[str] | None, typer.Option(help="Vary only this swept setting. May repeat.")] = None,
     repeats: Annotated[int, typer.Option(help="New seeds for the winner and the baseline.")] = 2,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
@@ -195,7 +193,7 @@ def report(
     derived_pictures: Annotated[
         bool, typer.Option("--derived-pictures", help="Include a csGAN's pictures, which are edited real images.")
     ] = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Write the report: one HTML page, with its tables and figures as files beside it."""
@@ -218,7 +216,7 @@ def predict(
         typer.Option(help="Whether patients whose ids the study has too are the same people."),
     ] = None,
     force: Force = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Grade images with the winner."""
@@ -244,7 +242,7 @@ def export(
     name: Name,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
     configuration: Annotated[int | None, typer.Option(help="Any complete one's number. Unset: the winner.")] = None,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Write a configuration's models in MLflow's format, and diffusion models in diffusers' layout too."""
@@ -252,13 +250,14 @@ def export(
 
     result = api.load(name, workspace)
     with _working():
-        written = (result.best() if configuration is None else result.configuration(configuration)).export(output)
+        entry = result.best() if configuration is None else result.configuration(configuration)
+        written = entry.export(output)
     folders = {model: str(folder) for model, folder in written.items()}
     _answer(as_json, folders, lambda: print(f"Wrote {', '.join(folders.values())}."))
 
 
 @app.command()
-def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(workspace: WorkspacePath = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow on the workspace, to this machine only."""
     from study.tracking.ui import serve
     from study.workspace.layout import Workspace
@@ -269,7 +268,7 @@ def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=655
 @app.command()
 def gc(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Free the stored results that no study needs. Asks first."""
@@ -288,19 +287,25 @@ def gc(
     _answer(as_json, done, lambda: print(text))
 
 
+def _fail(message: str, exit_code: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    sys.exit(exit_code)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 when the user's input is at fault, and 1 otherwise."""
     try:
         app(prog_name="study")
-    except (InputError, StudyFailed, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    except InputError as error:
+        _fail(str(error), 2)
+    except StudyFailed as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        if isinstance(error, OSError):
-            error = StudyFailed("The disk is full. No finished result is harmed. Free some space, and run this again.")
-        print(f"Error: {error}", file=sys.stderr)
-        if "--json" in sys.argv:
-            print(json.dumps({"error": str(error)}))
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail("The disk is full. No finished result is harmed. Free some space, and run this again.", 1)
     except SystemExit as stop:
         if stop.code not in (128 + signal.SIGINT, signal.SIGTERM):  # typer's code, and Ray's while it starts
             raise

@@ -7,23 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
 
-from analysis.cross_validation import Summary
+from analysis.tables import Table
 from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.formatting import describe, describe_work, duration, number, size
+from study.report.cells import score_rows, short_heading
 from study.results.best import Best, describe_gain
 from study.results.entry import Entry
 from study.workspace.stage import kind_of
 
 if TYPE_CHECKING:
-    from analysis.tables import Table as Findings
     from study.inference.prediction import Graded
 
 
-def describe_stored(places: Mapping[str, int]) -> str:
-    counts = Counter(map(kind_of, places))
-    return f"{size(sum(places.values()))} of results: {', '.join(f'{count} {kind}' for kind, count in counts.items())}"
+def describe_stored(sizes: Mapping[str, int]) -> str:
+    """Describe stored results, given the bytes of each by its stage id."""
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(map(kind_of, sizes)).items())
+    return f"{size(sum(sizes.values()))} of results: {counts}"
 
 
 def print_check(found: Mapping[str, Any]) -> None:
@@ -31,8 +32,10 @@ def print_check(found: Mapping[str, Any]) -> None:
     _table("Images per grade", list(found["grades"]), [[f"{count:,}" for count in found["grades"].values()]])
     if not isinstance(value_range := found["preprocessing"]["value_range"], str):
         _say(f"Images of more than 8 bits are scaled from black at {value_range[0]:g} to white at {value_range[1]:g}.")
-    pairs = enumerate(zip(found["folds"], found["fold_images"], strict=True))
-    rows = [[str(index), *(f"{len(who[role])} ({images[role]})" for role in who)] for index, (who, images) in pairs]
+    rows = [
+        [str(fold), *(f"{len(patients[role])} ({images[role]})" for role in patients)]
+        for fold, (patients, images) in enumerate(zip(found["folds"], found["fold_images"], strict=True))
+    ]
     _table("Patients (images)", ["fold", "train", "validation", "test"], rows)
     _say(describe_work(found["planned"]))
     if found["planned"]:
@@ -49,82 +52,120 @@ def print_check(found: Mapping[str, Any]) -> None:
 
 def _print_probe(probe: Mapping[str, Any]) -> None:
     rows = []
-    for name, own in probe["stages"].items():
-        peak = size(own["peak_bytes"]) if own["peak_bytes"] else "-"
-        hours = [f"{own[unit]:.3g}" for unit in ("gpu_hours", "cpu_hours")]
-        rows.append([name, str(own["count"]), own["device"], own["precision"] or "-", peak, *hours])
+    for name, stage in probe["stages"].items():
+        peak = size(stage["peak_bytes"]) if stage["peak_bytes"] else "-"
+        hours = [f"{stage[unit]:.3g}" for unit in ("gpu_hours", "cpu_hours")]
+        rows.append([name, str(stage["count"]), stage["device"], stage["precision"] or "-", peak, *hours])
     _table("Probe", ["stage", "count", "device", "precision", "peak memory", "GPU hours", "core hours"], rows)
     _say(f"Projected if none is pruned: {probe['gpu_hours']:.3g} GPU hours, {probe['cpu_hours']:.3g} core hours.")
 
 
 def print_status(status: Mapping[str, Any]) -> None:
-    state = "running" if status["active"] else "finished" if status["concluded"] else "stopped; `study run` goes on"
+    if status["active"]:
+        state = "running"
+    elif status["concluded"]:
+        state = "finished"
+    else:
+        state = "stopped; `study run` resumes it"
     _say(f"Study {status['name']}: {state}.")
-    roles = {"baselines": "baseline", "configurations": "search", "arms": "arm"}
-    listed = [(own, own["arm"] or role) for key, role in roles.items() for own in status[key]]
+    rows = []
+    failures = []
+    for key, role in {"baselines": "baseline", "configurations": "search", "arms": "arm"}.items():
+        for configuration in status[key]:
+            which = [str(configuration["number"]), configuration["arm"] or role]
+            progress = [configuration["state"], str(configuration["folds"]), number(configuration["value"])]
+            rows.append([*which, *progress, describe(configuration["params"])])
+            if configuration["error"]:
+                failures.append(f"#{configuration['number']} failed in {configuration['error']}")
+    headings = ["#", "role", "state", "folds", status["objective"], "settings"]
+    _table("Configurations, on validation patients", headings, rows)
     rows = [
-        [str(own["number"]), role, own["state"], str(own["folds"]), number(own["value"]), describe(own["params"])]
-        for own, role in listed
-    ]
-    _table(
-        "Configurations, on validation patients", ["#", "role", "state", "folds", status["objective"], "settings"], rows
-    )
-    rows = [
-        [k, str(own["computed"]), str(own["reused"]), duration(own["seconds"])] for k, own in status["stages"].items()
+        [kind, str(tally["computed"]), str(tally["reused"]), duration(tally["seconds"])]
+        for kind, tally in status["stages"].items()
     ]
     _table("Stages", ["kind", "computed", "reused", "time"], rows)
-    _say(*(f"#{own['number']} failed in {own['error']}" for own, _ in listed if own["error"]))
-    _say(*(f"Now: {own['kind']} {own['share']:.0%}" for own in status["running"]))
+    _say(*failures)
+    _say(*(f"Now: {stage['kind']} {stage['share']:.0%}" for stage in status["running"]))
 
 
 def print_best(best: Best) -> None:
-    settings = best.result.settings
-    entries = list(best.entries().items())
     _say("", best.verdict())
-    if best.params:
-        rotates = any(params != best.params for params in best.params_by_fold)
-        _table("The winner", ["setting", "by fold" if rotates else "value"], _winner_rows(best, rotates))
-    objective = settings.objective
-    grading = dict.fromkeys([objective, "qwk", "precision", "recall", "f1"] if "qwk" in best.test else [objective])
-    rows = [
-        [name, _spread(e.validation.get(objective)), *(_spread(e.test.get(m)) for m in grading)] for name, e in entries
-    ]
-    _table("Mean ± deviation over folds", ["", f"validation {objective}", *(f"test {name}" for name in grading)], rows)
-    if best.arms and objective in best.gains:
-        rows = [[name, describe_gain(e.gains[objective])] for name, e in entries if objective in e.gains]
-        _table(
-            f"Against real images only, with {best.gains[objective]['confidence']:.1%} intervals", ["", objective], rows
-        )
-    if len(settings.objectives) > 1:
-        rows = [
-            [str(own.number), *(number(own.value(name)) for name in settings.objectives), describe(own.params)]
-            for own in best.result.pareto()
-        ]
-        _table("The Pareto set, on validation patients", ["#", *settings.objectives, "settings"], rows)
-
-    generators = [(name, entry) for name, entry in entries if any(entry.finalist.generators)]
-    if generators:
-        beside_real = [*generators, ("real test images", best.baseline)]
-        networks = settings.evaluation.networks(best.test)
-        _means(f"Quality, against the test patients' images{networks}", beside_real, QUALITY)
-        _means("Sequences", generators, ("spearman", "monotonicity", "anatomy", "memorised_share"))
-        _means("Requested against judged level", beside_real, ("judged_images", *CONSISTENCY))
-        if best.arms and settings.metric.family != "grading":
-            _means(
-                "The same, best 80% of sequences", generators, [f"{m}/best80" for m in ("judged_images", *CONSISTENCY)]
-            )
+    _print_winning_settings(best)
+    _print_scores(best)
+    _print_pareto_set(best)
+    _print_generators(best)
     _say(*best.cautions())
-    _say(*(f"Picture ({name}): {file}" for name, entry in entries for file in (entry.picture, entry.umap) if file))
+    for name, entry in best.entries().items():
+        _say(*(f"Picture ({name}): {file}" for file in (entry.picture, entry.umap) if file))
+
+
+def _print_winning_settings(best: Best) -> None:
+    differs_by_fold = any(params != best.params for params in best.params_by_fold)
+    shown = best.params_by_fold if differs_by_fold else [best.params]
+    if rows := [[name, ", ".join(number(params[name]) for params in shown)] for name in best.params]:
+        _table("The winner", ["setting", "by fold" if differs_by_fold else "value"], rows)
+
+
+def _print_scores(best: Best) -> None:
+    objective = best.result.settings.objective
+    test_metrics = [objective, "qwk", "precision", "recall", "f1"] if "qwk" in best.test else [objective]
+    scores = Table("scores", "Mean ± deviation over folds", score_rows(best, test_metrics))
+    _table(scores.caption, scores.headings(), scores.cells(missing="-"))
+    if best.arms and objective in best.gains:
+        entries = best.entries().items()
+        rows = [[name, describe_gain(entry.gains[objective])] for name, entry in entries if objective in entry.gains]
+        confidence = best.gains[objective]["confidence"]
+        _table(f"Against real images only, with {confidence:.1%} intervals", ["", objective], rows)
+
+
+def _print_pareto_set(best: Best) -> None:
+    objectives = best.result.settings.objectives
+    if len(objectives) > 1:
+        rows = []
+        for configuration in best.result.pareto():
+            values = [number(configuration.value(name)) for name in objectives]
+            rows.append([str(configuration.number), *values, describe(configuration.params)])
+        _table("The Pareto set, on validation patients", ["#", *objectives, "settings"], rows)
+
+
+def _print_generators(best: Best) -> None:
+    """Print means alone, since the report's tables of these metrics are too wide for a terminal."""
+    settings = best.result.settings
+    generators = [(name, entry) for name, entry in best.entries().items() if any(entry.finalist.generators)]
+    if not generators:
+        return
+    beside_real = [*generators, ("real test images", best.baseline)]
+    networks = settings.evaluation.networks(best.test)
+    judged = ("judged_images", *CONSISTENCY)
+    _print_means(f"Quality, against the test patients' images{networks}", beside_real, QUALITY)
+    _print_means("Sequences", generators, ("spearman", "monotonicity", "anatomy", "memorised_share"))
+    _print_means("Requested against judged level", beside_real, judged)
+    if best.arms and settings.metric.family != "grading":
+        _print_means("The same, best 80% of sequences", generators, [f"{metric}/best80" for metric in judged])
+
+
+def _print_means(title: str, entries: Sequence[tuple[str, Entry]], metrics: Iterable[str]) -> None:
+    """Print a table of the test means that there are, or nothing if there are none."""
+    measured = [metric for metric in metrics if any(metric in entry.test for _, entry in entries)]
+    rows = []
+    for name, entry in entries:
+        means = {metric: entry.test[metric]["mean"] for metric in measured if metric in entry.test}
+        if means:
+            rows.append([name, *(number(means.get(metric)) for metric in measured)])
+    if rows:
+        _table(title, ["", *map(short_heading, measured)], rows)
 
 
 def print_next(best: Best, workspace: str | None) -> None:
-    name, where = shlex.quote(best.result.name), f" --workspace {shlex.quote(workspace)}" if workspace else ""
+    name = shlex.quote(best.result.name)
+    workspace_option = f" --workspace {shlex.quote(workspace)}" if workspace else ""
     commands = [f"report {name}", "ui", f"best {name} -o best.yaml"]
-    commands += [f"generate {name} -o sequences"] if best.finalist.generators[0] else []
-    _say("", "Next:", *(f"  study {command}{where}" for command in commands))
+    if best.finalist.generators[0]:
+        commands.append(f"generate {name} -o sequences")
+    _say("", "Next:", *(f"  study {command}{workspace_option}" for command in commands))
 
 
-def print_tables(tables: Iterable["Findings"]) -> None:
+def print_tables(tables: Iterable[Table]) -> None:
     for table in tables:
         _table(table.caption, table.headings(), table.cells())
 
@@ -132,27 +173,9 @@ def print_tables(tables: Iterable["Findings"]) -> None:
 def print_graded(graded: "Graded") -> None:
     _say(*graded.notes)
     if graded.evaluation:
-        scores = {name: own["mean"] for name, own in graded.evaluation["scores"].items()}
-        _table(f"Scores on {graded.evaluation['images']} images", list(scores), [[f"{v:.3f}" for v in scores.values()]])
-
-
-def _winner_rows(best: Best, rotates: bool) -> list[list[str]]:
-    shown = best.params_by_fold if rotates else [best.params]
-    return [[name, ", ".join(number(params[name]) for params in shown)] for name in best.params]
-
-
-def _means(title: str, entries: Sequence[tuple[str, Entry]], metrics: Iterable[str]) -> None:
-    if present := [metric for metric in metrics if any(metric in entry.test for _, entry in entries)]:
-        headings = [name.removeprefix("consistency_").removesuffix("/best80") for name in present]
-        measured = [(name, entry.test) for name, entry in entries if any(metric in entry.test for metric in present)]
-        rows = [[name, *(number(own[m]["mean"] if m in own else None) for m in present)] for name, own in measured]
-        _table(title, ["", *headings], rows)
-
-
-def _spread(summary: Summary | None) -> str:
-    if summary is None:
-        return "-"
-    return f"{summary['mean']:.3f}" + ("" if summary["sd"] is None else f" ± {summary['sd']:.3f}")
+        scores = graded.evaluation["scores"]
+        means = [f"{summary['mean']:.3f}" for summary in scores.values()]
+        _table(f"Scores on {graded.evaluation['images']} images", list(scores), [means])
 
 
 def _console() -> Console:
@@ -168,7 +191,7 @@ def _say(*lines: str) -> None:
 
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False)
+    table = RichTable(*headings, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         table.add_row(*row)
     _say("", title)

@@ -12,56 +12,71 @@ from search_spaces.space import without_folders
 from study.report.cells import logarithmic, setting_text, spread
 from study.results.best import Best
 from study.results.stored_study import StoredStudy
-from study.workspace.records import Scores
+from study.workspace.records import Ablation, Scores
 
 
 def ablation_tables(result: StoredStudy) -> list[Table]:
-    ablation, best, objective = result.ablation, Best(result), result.settings.objective
+    ablation = result.ablation
     assert ablation
-    variations = [
-        {"setting": own.setting, "value": setting_text(own.value)}
-        | (_beside(own.scores, best.finalist.validation, objective) if own.scores else {objective: "failed"})
-        for own in ablation.variations
-    ]
-    seeds = [(result.settings.seed, best.finalist.test, best.baseline.finalist.test)]
-    seeds += [(own.seed, own.winner, own.baseline) for own in ablation.repeats]
-    repeats = [
-        {"seed": seed}
-        | spread(summarise(baseline), [objective], "baseline ")
-        | (_beside(winner, baseline, objective) if winner and baseline else {objective: "failed"})
-        for seed, winner, baseline in seeds
-    ]
-    tables = [
-        Table(
-            "ablation",
-            "One setting changed at a time, on validation patients, and the difference from the winner",
-            variations,
-        ),
-        Table("repeats", "The winner trained again from other seeds, on test patients, and its lead", repeats),
-    ]
-    return [table for table, content in zip(tables, (ablation.variations, ablation.repeats), strict=True) if content]
+    best = Best(result)
+    tables = []
+    if ablation.variations:
+        tables.append(_variations_table(ablation, best))
+    if ablation.repeats:
+        tables.append(_repeats_table(ablation, best))
+    return tables
 
 
 def section(result: StoredStudy) -> list[Block]:
     if result.ablation is None:
         return []
-    objective, winner = result.settings.objective, Best(result).validation[result.settings.objective]["folds"]
+    objective = result.settings.objective
+    winner_scores = Best(result).validation[objective]["folds"]
     points: dict[str, list[tuple[Any, list[float]]]] = {}
-    for own in result.ablation.variations:
-        if own.scores:
-            differences = np.subtract([fold[objective] for fold in own.scores], winner).tolist()
-            points.setdefault(own.setting, []).append((without_folders(own.value), differences))
+    for variation in result.ablation.variations:
+        if variation.scores:
+            differences = np.subtract([fold[objective] for fold in variation.scores], winner_scores).tolist()
+            points.setdefault(variation.setting, []).append((without_folders(variation.value), differences))
     caption = "Each change against the winner. Grey ticks are folds. The winner was chosen on these same patients, "
     caption += "so every change tends to look a little worse than it is."
     label = f"difference in validation {objective}"
     picture = Picture("ablation", caption, lambda: figures.ablation(points, logarithmic(result.settings), label))
-    return [*([picture] if points else []), *ablation_tables(result)]
+    pictures = [picture] if points else []
+    return [*pictures, *ablation_tables(result)]
 
 
-def _beside(own: list[Scores], other: list[Scores], objective: str) -> dict[str, Any]:
-    pairs = [
-        {objective: mine[objective]}
-        | ({"difference": mine[objective] - theirs[objective]} if objective in theirs else {})
-        for mine, theirs in zip(own, other, strict=True)
+def _variations_table(ablation: Ablation, best: Best) -> Table:
+    objective = best.result.settings.objective
+    rows = [
+        {"setting": variation.setting, "value": setting_text(variation.value)}
+        | _score_and_difference(variation.scores, best.finalist.validation, objective)
+        for variation in ablation.variations
     ]
-    return spread(summarise(pairs), [objective, "difference"])
+    caption = "One setting changed at a time, on validation patients, and the difference from the winner"
+    return Table("ablation", caption, rows)
+
+
+def _repeats_table(ablation: Ablation, best: Best) -> Table:
+    settings = best.result.settings
+    seeds = [(settings.seed, best.finalist.test, best.baseline.finalist.test)]
+    seeds += [(repeat.seed, repeat.winner, repeat.baseline) for repeat in ablation.repeats]
+    rows = [
+        {"seed": seed}
+        | spread(summarise(baseline), [settings.objective], "baseline ")
+        | _score_and_difference(winner, baseline, settings.objective)
+        for seed, winner, baseline in seeds
+    ]
+    return Table("repeats", "The winner trained again from other seeds, on test patients, and its lead", rows)
+
+
+def _score_and_difference(folds: list[Scores], reference: list[Scores], objective: str) -> dict[str, Any]:
+    """Return columns for the objective over these folds, and for its difference from the reference's."""
+    if not folds or not reference:
+        return {objective: "failed"}
+    compared = []
+    for scores, reference_scores in zip(folds, reference, strict=True):
+        fold = {objective: scores[objective]}
+        if objective in reference_scores:
+            fold["difference"] = scores[objective] - reference_scores[objective]
+        compared.append(fold)
+    return spread(summarise(compared), [objective, "difference"])

@@ -5,7 +5,7 @@ from collections import Counter
 from analysis import figures
 from analysis.document import Block, Picture
 from analysis.tables import Table
-from study.report.cells import interval, setting_text, spread
+from study.report.cells import interval, score_rows, setting_text
 from study.results.best import Best
 from study.results.comparison import compare
 from study.results.stored_study import StoredStudy
@@ -14,7 +14,8 @@ GRADING = ("qwk", "f1", "precision", "recall", "accuracy", "mae", "rmse")
 
 
 def so_far(result: StoredStudy) -> str:
-    states = Counter(own.state for own in result.searched)
+    """Say how far an unfinished study is, in the place of its verdict."""
+    states = Counter(configuration.state for configuration in result.searched)
     counts = ", ".join(f"{count} {state}" for state, count in states.items()) or "none begun"
     return f"The study is not finished, so there is no answer yet, and no test score. Its configurations: {counts}."
 
@@ -22,33 +23,41 @@ def so_far(result: StoredStudy) -> str:
 def section(result: StoredStudy, best: Best | None) -> list[Block]:
     if best is None:
         return []
-    objective, entries = result.settings.objective, best.entries()
     blocks: list[Block] = [*best.cautions()]
-    values = {name: dict.fromkeys(setting_text(own.get(name)) for own in best.params_by_fold) for name in best.params}
-    if chosen := ", ".join(f"{name} {' or '.join(own)}" for name, own in values.items()):
-        blocks.append(f"The winner, chosen on validation patients: {chosen}.")
-    shown = dict.fromkeys([*result.settings.objectives, *GRADING[:2], "mae"])
-    rows = [
-        {"": name} | spread(own.validation, [objective], "validation ") | spread(own.test, shown, "test ")
-        for name, own in entries.items()
-    ]
+    if best.params:
+        blocks.append(f"The winner, chosen on validation patients: {_winning_settings(best)}.")
+    test_metrics = dict.fromkeys([*result.settings.objectives, *GRADING[:2], "mae"])
     caption = "Mean ± deviation over folds. The winner's validation score is flattered by its having been chosen."
-    blocks.append(Table("scores", caption, rows))
-    if gains := {name: own.gains[objective] for name, own in entries.items() if objective in own.gains}:
-        blocks += [
-            Picture(
-                "differences",
-                f"Test {objective} minus that on real images only. Grey ticks are folds. {_about_intervals(best)}",
-                lambda: figures.gains(gains, f"difference in test {objective}"),
-            ),
-            Table(
-                "differences",
-                "Every metric's difference from real images only, on the test patients",
-                [{"": n, "metric": m} | interval(own.gains[m]) for n, own in entries.items() for m in own.gains],
-                is_folded=True,
-            ),
-        ]
-    return blocks
+    blocks.append(Table("scores", caption, score_rows(best, test_metrics)))
+    return blocks + _differences(best)
+
+
+def _winning_settings(best: Best) -> str:
+    """List the winner's settings, with every value that a fold chose."""
+    described = []
+    for name in best.params:
+        values = dict.fromkeys(setting_text(params.get(name)) for params in best.params_by_fold)
+        described.append(f"{name} {' or '.join(values)}")
+    return ", ".join(described)
+
+
+def _differences(best: Best) -> list[Block]:
+    objective = best.result.settings.objective
+    entries = best.entries()
+    gains = {name: entry.gains[objective] for name, entry in entries.items() if objective in entry.gains}
+    if not gains:
+        return []
+    rows = [
+        {"": name, "metric": metric} | interval(gain)
+        for name, entry in entries.items()
+        for metric, gain in entry.gains.items()
+    ]
+    caption = f"Test {objective} minus that on real images only. Grey ticks are folds. {_about_intervals(best)}"
+    table_caption = "Every metric's difference from real images only, on the test patients"
+    return [
+        Picture("differences", caption, lambda: figures.gains(gains, f"difference in test {objective}")),
+        Table("differences", table_caption, rows, is_folded=True),
+    ]
 
 
 def _about_intervals(best: Best) -> str:
@@ -60,11 +69,11 @@ def _about_intervals(best: Best) -> str:
 
 
 def comparison(result: StoredStudy, other: StoredStudy) -> list[Block]:
-    gains, tests = compare(result, other), (Best(result).test, Best(other).test)
+    gains = compare(result, other)
+    ours = Best(result).test
+    theirs = Best(other).test
     rows = [
-        {"metric": name}
-        | {side: test[name]["mean"] for side, test in zip(("this study", "the other"), tests, strict=True)}
-        | interval(gains[name])
+        {"metric": name, "this study": ours[name]["mean"], "the other": theirs[name]["mean"]} | interval(gains[name])
         for name in GRADING
         if name in gains
     ]

@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image
 
 from analysis import figures
+from analysis.cross_validation import Summary
 from analysis.document import Block, Picture
 from analysis.tables import Table
 from search_spaces.metrics import CONSISTENCY, QUALITY
-from study.report.cells import spread
+from study.report.cells import short_heading, spread
 from study.results.best import Best
 from study.results.entry import Entry
 from study.results.sheets import is_derived
@@ -20,42 +21,31 @@ from study.workspace.files import read
 
 
 def section(best: Best, derived_pictures: bool) -> list[Block]:
-    entries = {name: own for name, own in best.entries().items() if any(own.finalist.generators)}
+    entries = {name: entry for name, entry in best.entries().items() if any(entry.finalist.generators)}
     if not entries:
         return []
-    beside_real, blocks = entries | {"real images": best.baseline}, list[Block]()
+    beside_real = entries | {"real images": best.baseline}
+    blocks: list[Block] = []
     for index, (name, entry) in enumerate(entries.items()):
         blocks += _pictures(index, name, entry, derived_pictures)
-    if judged := {name: found for name, own in entries.items() if (found := _judged(own))}:
+    if judged := {name: outputs for name, entry in entries.items() if (outputs := _judged(entry))}:
         caption = "Judged against requested level, by a grader trained on real images: the median and the middle half."
         blocks.append(Picture("levels", caption, lambda: figures.judged_levels(judged)))
     blocks += _table(
         "sequences", "Order within sequences, and kept anatomy", entries, ("spearman", "monotonicity", "anatomy")
     )
     blocks += _table("consistency", "Requested against judged level, over every sequence", beside_real, CONSISTENCY)
-    blocks += _table(
-        "consistency-best", "The same for the best 80% of sequences", entries, [f"{m}/best80" for m in CONSISTENCY]
-    )
+    of_best = [f"{metric}/best80" for metric in CONSISTENCY]
+    blocks += _table("consistency-best", "The same for the best 80% of sequences", entries, of_best)
     networks = best.result.settings.evaluation.networks(best.test)
     caption = f"Against the test images{networks}. The real images' row is the floor."
     blocks += _table("quality", caption, beside_real, QUALITY)
-    grades = best.result.record.grades
-    by_grade = {
-        metric: series
-        for metric in (*QUALITY, "consistency_mae")
-        if (
-            series := {
-                name: own for name, entry in beside_real.items() if (own := _by_grade(entry, metric, len(grades)))
-            }
-        )
-    }
-    if by_grade:
-        blocks.append(Picture("quality", "Quality at each grade", lambda: figures.by_grade(by_grade, grades)))
+    blocks += _quality_by_grade(beside_real, best.result.record.grades)
     caption = "Memorisation. A generator that copies nothing has a share near 0.01, and distances like unseen images'."
     blocks += _table(
         "memorisation", caption, entries, ("memorised_share", "training_distance", "training_distance/unseen")
     )
-    if any(_mixes_csgan_images(own) for own in entries.values()):
+    if any(_mixes_csgan_images(entry) for entry in entries.values()):
         blocks.append(
             "A departure from the ordinal-diffusion paper: the synthetic images mixed into diffusion training come "
             "from each fold's own csGAN, where the paper used StyleGAN2-ADA."
@@ -70,33 +60,44 @@ def _pictures(index: int, name: str, entry: Entry, derived_pictures: bool) -> It
             yield Picture(f"sequences-{index}", caption, lambda: Image.open(io.BytesIO(read(sheet))))
         else:
             yield f"The sequences of '{name}' are edited real images, so only `--derived-pictures` shows them."
-    for place in entry.finalist.tested_by("umap")[:1]:
-        points, levels = (open_array(entry.stored(place), file) for file in ("points.npy", "levels.npy"))
-        yield Picture(
-            f"umap-{index}", f"Real images and those of '{name}', in fold 0", partial(figures.umap, points, levels)
-        )
+    for stage_id in entry.finalist.tested_by("umap")[:1]:
+        points = open_array(entry.stored(stage_id), "points.npy")
+        levels = open_array(entry.stored(stage_id), "levels.npy")
+        caption = f"Real images and those of '{name}', in fold 0"
+        yield Picture(f"umap-{index}", caption, partial(figures.umap, points, levels))
 
 
 def _judged(entry: Entry) -> tuple[np.ndarray, np.ndarray] | None:
-    """Over all folds, the mean of the judges' outputs."""
-    store, places = entry.result.workspace.store, entry.finalist.tested_by("consistency")
-    made = [place for place in places if store.facts(place)["inputs"].get("sequences")]
-    if not made:
+    """Return the requested levels and, for the sequences of all folds, the mean of the judges' outputs."""
+    store = entry.result.workspace.store
+    measured = entry.finalist.tested_by("consistency")
+    on_generated = [stage_id for stage_id in measured if store.facts(stage_id)["inputs"].get("sequences")]
+    if not on_generated:
         return None
-    levels = [
-        level for own in store.facts(made[0])["inputs"]["sequences"] for level in store.facts(own)["reads"]["levels"]
-    ]
-    return np.sort(levels), np.concatenate([open_array(entry.stored(place), "judged.npy").mean(0) for place in made])
+    sequences = store.facts(on_generated[0])["inputs"]["sequences"]
+    levels = [level for stage_id in sequences for level in store.facts(stage_id)["reads"]["levels"]]
+    outputs = [open_array(entry.stored(stage_id), "judged.npy").mean(0) for stage_id in on_generated]
+    return np.sort(levels), np.concatenate(outputs)
 
 
-def _by_grade(entry: Entry, metric: str, count: int) -> dict:
-    return {grade: entry.test[name] for grade in range(count) if (name := f"{metric}/grade_{grade}") in entry.test}
+def _quality_by_grade(entries: Mapping[str, Entry], grades: Sequence[str]) -> list[Block]:
+    series: dict[str, dict[str, dict[int, Summary]]] = {}
+    for metric in (*QUALITY, "consistency_mae"):
+        columns = [f"{metric}/grade_{grade}" for grade in range(len(grades))]
+        for name, entry in entries.items():
+            summaries = {grade: entry.test[column] for grade, column in enumerate(columns) if column in entry.test}
+            if summaries:
+                series.setdefault(metric, {})[name] = summaries
+    return [Picture("quality", "Quality at each grade", lambda: figures.by_grade(series, grades))] if series else []
 
 
 def _table(name: str, caption: str, entries: Mapping[str, Entry], metrics: Sequence[str]) -> list[Block]:
-    rows = [{"": label} | columns for label, own in entries.items() if (columns := spread(own.test, metrics))]
-    short = [{key.removeprefix("consistency_").replace("/best80", ""): own for key, own in row.items()} for row in rows]
-    return [Table(name, caption, short)] if rows else []
+    """Return a table of the entries that have any of these test metrics, or nothing if none has."""
+    rows = []
+    for label, entry in entries.items():
+        if columns := spread(entry.test, metrics):
+            rows.append({"": label} | {short_heading(column): value for column, value in columns.items()})
+    return [Table(name, caption, rows)] if rows else []
 
 
 def _mixes_csgan_images(entry: Entry) -> bool:

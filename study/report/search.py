@@ -13,6 +13,7 @@ from analysis import figures
 from analysis.comparison import paired_gains
 from analysis.cross_validation import Gain
 from analysis.document import Block, Picture
+from analysis.predictions import Predictions
 from analysis.tables import Table
 from search_spaces.settings import Settings
 from search_spaces.space import short_names, without_folders
@@ -31,75 +32,96 @@ MOST_COMPARED = 100
 def section(result: StoredStudy) -> list[Block]:
     if not result.configurations:
         return []
-    settings, objective = result.settings, result.settings.objective
-
-    def rank(own: Configuration) -> tuple[float, int]:
-        value = own.value(objective)
-        return math.inf if value is None else -settings.metric.merit(value), -len(own.scores)
-
-    ranked = sorted(result.configurations, key=rank)
-    gains = _against_baseline(result, [own for own in ranked if own.state == "complete"])
-    swept = short_names(settings.search.space)
-    board = [
-        {"#": own.number, "role": own.arm or own.role, "state": own.state, "folds": len(own.scores)}
-        | spread(own.summary(), settings.objectives)
-        | interval(gains.get(own.number))
-        | {heading: setting_text(own.params[name]) for name, heading in swept.items() if name in own.params}
-        for own in ranked
-    ]
-    headings = dict.fromkeys(name for row in sorted(board, key=len, reverse=True) for name in row)
-    caption = "The leaderboard, on validation patients. Only a complete configuration has a mean."
-    caption += " Differences are from the baseline, with intervals corrected for their number." if gains else ""
+    ranked = _best_first(result)
+    blocks: list[Block] = [_leaderboard(result, ranked)]
     by_fold = [
-        {"#": own.number, "fold": fold} | {name: value for name, value in scores.items() if "/" not in name}
-        for own in result.configurations
-        for fold, scores in sorted(own.scores.items())
+        {"#": configuration.number, "fold": fold} | {name: value for name, value in scores.items() if "/" not in name}
+        for configuration in result.configurations
+        for fold, scores in sorted(configuration.scores.items())
     ]
-    blocks: list[Block] = [Table("leaderboard", caption, [{name: row.get(name) for name in headings} for row in board])]
     if by_fold:
         blocks.append(Table("validation-folds", "Every configuration's every fold", by_fold, is_folded=True))
-    blocks += [f"#{own.number} failed in {_without_paths(own.error)}" for own in ranked if own.error]
+    for configuration in ranked:
+        if configuration.error:
+            blocks.append(f"#{configuration.number} failed in {_without_paths(configuration.error)}")
     return blocks + _effects(result) + _trade_off(result)
 
 
+def _best_first(result: StoredStudy) -> list[Configuration]:
+    """Sort the complete configurations by their objective, and after them the others by the folds that they have."""
+
+    def rank(configuration: Configuration) -> tuple[float, int]:
+        value = configuration.value(result.settings.objective)
+        merit = -math.inf if value is None else result.settings.metric.merit(value)
+        return -merit, -len(configuration.scores)
+
+    return sorted(result.configurations, key=rank)
+
+
+def _complete(configurations: list[Configuration]) -> list[Configuration]:
+    return [configuration for configuration in configurations if configuration.state == "complete"]
+
+
+def _leaderboard(result: StoredStudy, ranked: list[Configuration]) -> Table:
+    gains = _against_baseline(result, _complete(ranked))
+    swept = short_names(result.settings.search.space)
+    rows = []
+    for configuration in ranked:
+        params = configuration.params
+        row: dict[str, Any] = {
+            "#": configuration.number,
+            "role": configuration.arm or configuration.role,
+            "state": configuration.state,
+            "folds": len(configuration.scores),
+        }
+        row |= spread(configuration.summary(), result.settings.objectives)
+        row |= interval(gains.get(configuration.number))
+        row |= {heading: setting_text(params[name]) for name, heading in swept.items() if name in params}
+        rows.append(row)
+    # The fullest row sets the order of the columns.
+    headings = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    caption = "The leaderboard, on validation patients. Only a complete configuration has a mean."
+    if gains:
+        caption += " Differences are from the baseline, with intervals corrected for their number."
+    return Table("leaderboard", caption, [{name: row.get(name) for name in headings} for row in rows])
+
+
 def _against_baseline(result: StoredStudy, complete: list[Configuration]) -> dict[int, Gain]:
-    baseline, membership = next((own for own in complete if own.role == "baseline"), None), result.membership
-    if baseline is None or membership is None or not all(own.targets for own in complete):
+    """Return each configuration's gain over the best baseline on validation patients, by its number."""
+    baseline = next((configuration for configuration in complete if configuration.role == "baseline"), None)
+    membership = result.membership
+    if baseline is None or membership is None or not all(configuration.targets for configuration in complete):
         return {}
 
-    def of(own: Configuration) -> Any:
-        return predictions(result.workspace.store, membership, [places[0] for places in own.targets])
+    def predictions_of(configuration: Configuration) -> list[Predictions]:
+        return predictions(result.workspace.store, membership, [targets[0] for targets in configuration.targets])
 
-    others, gains = [own for own in complete if own is not baseline], {}
+    others = [configuration for configuration in complete if configuration is not baseline]
+    gains = {}
     with suppress(Damaged, KeyError):  # the leaderboard stands without them
-        theirs = of(baseline)
-        for own in others[:MOST_COMPARED]:
-            found = paired_gains(of(own), theirs, comparisons=len(others), draws=500)
-            gains[own.number] = found[result.settings.objective]
+        of_baseline = predictions_of(baseline)
+        for configuration in others[:MOST_COMPARED]:
+            by_metric = paired_gains(predictions_of(configuration), of_baseline, comparisons=len(others), draws=500)
+            gains[configuration.number] = by_metric[result.settings.objective]
     return gains
 
 
 def _effects(result: StoredStudy) -> list[Block]:
-    settings, race = result.settings, Race(result.record.folds)
-    ended = [own for own in result.searched if own.state in ("complete", "pruned")]
-    for own in ended:
-        if own.state == "complete":
-            race.add(own.merits(settings))
-    estimates = [(own, race.estimate(own.merits(settings))) for own in ended]
+    settings = result.settings
+    ended = [configuration for configuration in result.searched if configuration.state in ("complete", "pruned")]
+    race = Race(result.record.folds)
+    for configuration in _complete(ended):
+        race.add(configuration.merits(settings))
+    estimates = [(configuration, race.estimate(configuration.merits(settings))) for configuration in ended]
     winners = result.conclusion.winner.numbers if result.conclusion else []
-    points = {
-        name: [
-            (
-                without_folders(own.params[name]),
-                settings.metric.merit(merit[0]),
-                "winner" if own.number in winners else own.state,
-            )
-            for own, merit in estimates
-            if name in own.params
-        ]
-        for name in settings.search.space
-    }
-    if len(ended) < 2 or not (points := {name: own for name, own in points.items() if own}):
+    points: dict[str, list[tuple[Any, float, str]]] = {}
+    for name in settings.search.space:
+        for configuration, merits in estimates:
+            if name in configuration.params:
+                score = settings.metric.merit(merits[0])  # a merit is the score or its negative, so this undoes it
+                state = "winner" if configuration.number in winners else configuration.state
+                points.setdefault(name, []).append((without_folders(configuration.params[name]), score, state))
+    if len(ended) < 2 or not points:
         return []
     label = f"validation {settings.objective}"
     caption = "Each setting's effect. A pruned configuration's score is estimated from the folds that it has."
@@ -111,9 +133,12 @@ def _importances(settings: Settings, estimates: list[tuple[Configuration, list[f
     study = OptunaView(settings).for_proposing(optuna.samplers.RandomSampler(0), estimates)
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        shares = optuna.importance.get_param_importances(study, evaluator=evaluator, target=lambda own: -own.values[0])
+        shares = optuna.importance.get_param_importances(
+            study, evaluator=evaluator, target=lambda trial: -trial.values[0]
+        )
     # PED-ANOVA's smoothing gives some importance even to a setting that never changed.
-    tried = {name: {str(own.params[name]) for own, _ in estimates if name in own.params} for name in shares}
+    all_params = [configuration.params for configuration, _ in estimates]
+    tried = {name: {str(params[name]) for params in all_params if name in params} for name in shares}
     varied = {name: float(share) for name, share in shares.items() if len(tried[name]) > 1}
     if not (total := sum(varied.values())):
         return []
@@ -129,13 +154,14 @@ def _importances(settings: Settings, estimates: list[tuple[Configuration, list[f
 
 
 def _trade_off(result: StoredStudy) -> list[Block]:
-    names, front = result.settings.objectives, result.pareto()
+    names = result.settings.objectives
+    front = result.pareto()
     if len(names) < 2 or not front:
         return []
-    complete = [own for own in result.searched if own.state == "complete"]
-    points = np.array([[own.value(name) for name in names[:2]] for own in complete])
-    rows = [{"#": own.number} | spread(own.summary(), names) for own in front]
-    is_on_front = np.array([own in front for own in complete])
+    complete = _complete(result.searched)
+    points = np.array([[configuration.value(name) for name in names[:2]] for configuration in complete])
+    rows = [{"#": configuration.number} | spread(configuration.summary(), names) for configuration in front]
+    is_on_front = np.array([configuration in front for configuration in complete])
     return [
         Table("pareto", "The Pareto set: no other configuration is as good on every objective", rows),
         Picture("pareto", "The first two objectives", lambda: figures.trade_off(points, is_on_front, names)),

@@ -32,9 +32,9 @@ def table(folder, name):
 
 
 @pytest.fixture(scope="module")
-def own(warm_ray, tmp_path_factory):
+def hostile(warm_ray, tmp_path_factory):
     """A study on files, with names that a page, a spreadsheet or LaTeX would take for code."""
-    root = tmp_path_factory.mktemp("own")
+    root = tmp_path_factory.mktemp("hostile")
     written = write_cohort(root / "images")
     with (root / "list.csv").open("w", newline="") as file:
         csv.writer(file).writerows(
@@ -48,11 +48,13 @@ def own(warm_ray, tmp_path_factory):
 def test_the_reports_numbers_are_scikit_learns_mlflows_and_the_commands(smoke, command, tmp_path):
     where = ("--workspace", smoke.workspace.root)
     assert command("report", "smoke", "-o", "out", *where)[0] == 0
-    printed, logged = json.loads(command("best", "smoke", "--json", *where)[1]), runs_of(smoke)["study"][0].data.metrics
+    printed = json.loads(command("best", "smoke", "--json", *where)[1])
+    logged = runs_of(smoke)["study"][0].data.metrics
     means, folder, outputs = table(tmp_path / "out", "test-scores"), tmp_path / "out", []
-    for place in smoke.best().finalist.predictions:
-        stored = smoke.workspace.store.root / place
-        truth, output = digits(read_json(stored / "stage.json")["reads"]["grades"]), np.load(stored / "predictions.npy")
+    for stage_id in smoke.best().finalist.predictions:
+        stored = smoke.workspace.store.root / stage_id
+        truth = digits(read_json(stored / "stage.json")["reads"]["grades"])
+        output = np.load(stored / "predictions.npy")
         outputs.append(np.rint(output).clip(0, 3))
     measures = {
         "qwk": lambda called: metrics.cohen_kappa_score(truth, called, weights="quadratic"),
@@ -85,8 +87,8 @@ def test_the_reports_numbers_are_scikit_learns_mlflows_and_the_commands(smoke, c
 
 def test_only_settings_that_varied_have_an_importance(smoke, tmp_path):
     result = study.load("smoke", smoke.workspace.root)
-    for own in result.searched:
-        own.params["diffusion.min_snr_gamma"] = 1
+    for configuration in result.searched:
+        configuration.params["diffusion.min_snr_gamma"] = 1
     result.report(tmp_path)
     shares = table(tmp_path, "importance")["importance"]
     assert "diffusion.min_snr_gamma" not in shares and shares.sum() == pytest.approx(1)
@@ -101,14 +103,14 @@ def test_two_swept_settings_of_one_name_both_stand_in_the_leaderboard(smoke, tmp
     ]
 
 
-def test_a_report_replaces_an_earlier_one_but_no_other_file(own, tmp_path):
+def test_a_report_replaces_an_earlier_one_but_no_other_file(hostile, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(study.InputError, match="would be overwritten"):
-        own[0].report(tmp_path)
+        hostile[0].report(tmp_path)
     (tmp_path / "index.html").unlink()
-    own[0].report(tmp_path, against=own[0])
+    hostile[0].report(tmp_path, against=hostile[0])
     (tmp_path / "tables/mine.csv").touch()
-    own[0].report(tmp_path)
+    hostile[0].report(tmp_path)
     assert (tmp_path / "tables/mine.csv").exists() and not (tmp_path / "tables/comparison.csv").exists()
 
 
@@ -119,17 +121,18 @@ def test_an_unfinished_study_has_a_report_with_no_test_score(smoke, tmp_path):
     assert "not finished" in page and "leaderboard" in page and "test qwk" not in page
 
 
-def test_only_studies_on_the_same_folds_are_compared(smoke, own):
+def test_only_studies_on_the_same_folds_are_compared(smoke, hostile):
     other = study.run(
         "smoke", smoke.workspace.root, {"name": "plain", "search.space": {}, "augmentation.source": "none"}
     )
     assert smoke.compare(other)["qwk"] == smoke.best().gains["qwk"]
     with pytest.raises(study.InputError, match="same folds"):
-        smoke.compare(own[0])
+        smoke.compare(hostile[0])
 
 
-def test_names_stay_text_in_the_page_the_tables_and_mlflow(own, tmp_path):
-    result, page = own[0], own[0].report(tmp_path).read_text()
+def test_names_stay_text_in_the_page_the_tables_and_mlflow(hostile, tmp_path):
+    result = hostile[0]
+    page = result.report(tmp_path).read_text()
     assert "<b>" not in page and all(name in html.unescape(page) for name in HOSTILE)
     cells = {
         cell
@@ -137,7 +140,7 @@ def test_names_stay_text_in_the_page_the_tables_and_mlflow(own, tmp_path):
         for row in csv.reader(io.StringIO(file.read_text()))
         for cell in row
     }
-    assert {"'=1+1", "'=2+2", "'@z"} <= cells and not [own for own in cells if re.match(r"[=@+]|-\D", own)]
+    assert {"'=1+1", "'=2+2", "'@z"} <= cells and not [cell for cell in cells if re.match(r"[=@+]|-\D", cell)]
     latex = (tmp_path / "tables/grades.tex").read_text()
     assert r"\textless{}b\textgreater{}Mayo (2+)" in latex and r"\$\textbackslash{}frac\{a\_b\}\$ \& 50\%" in latex
     (top,) = runs_of(result)["study"]
@@ -148,12 +151,10 @@ def test_names_stay_text_in_the_page_the_tables_and_mlflow(own, tmp_path):
     assert result.best().gains["qwk"]["confidence"] == 0.975
 
 
-def test_predict_writes_a_row_per_image_and_scores_only_what_no_model_trained_on(own, command, tmp_path):
-    result, written = own
-    where, tested = (
-        ("--workspace", result.workspace.root),
-        [w for w in written if result.record.assignment[f"p{w[1]}"] == "test"],
-    )
+def test_predict_writes_a_row_per_image_and_scores_only_what_no_model_trained_on(hostile, command, tmp_path):
+    result, written = hostile
+    where = ("--workspace", result.workspace.root)
+    tested = [image for image in written if result.record.assignment[f"p{image[1]}"] == "test"]
     found = json.loads(
         command("predict", result.name, result.settings.data.path, "--json", "-o", "graded.csv", *where)[1]
     )
@@ -196,12 +197,12 @@ def test_ablation_varies_one_setting_on_every_fold_reuses_stages_and_repeats_wit
     code, out, _ = command("ablate", "smoke", "--repeats", 1)
     result = study.load("smoke")
     assert code == 0 and "sampling.guidance_scale" in out
-    varied = {(own.setting, own.value): own.scores for own in result.ablation.variations}
+    varied = {(variation.setting, variation.value): variation.scores for variation in result.ablation.variations}
     assert list(varied) == [(name, value) for name, values in space.items() for value in values]
     assert (
         varied["sampling.guidance_scale", 2] == varied["augmentation.epsilon", 0.5] == first.best().finalist.validation
     )
-    assert len({own[1]["mae"] for own in varied.values()}) == 4
+    assert len({folds[1]["mae"] for folds in varied.values()}) == 4
     (repeat,) = result.ablation.repeats
     reseeded = study.run("smoke", overrides=overrides | {"name": "reseeded", "search.space": {}, "seed": 1}, quiet=True)
     assert (repeat.winner, repeat.baseline) == (reseeded.best().finalist.test, reseeded.best().baseline.finalist.test)
@@ -215,10 +216,9 @@ def test_ablation_varies_one_setting_on_every_fold_reuses_stages_and_repeats_wit
 def test_any_complete_configuration_is_exported_and_diffusers_loads_its_unet(smoke, command, tmp_path):
     from diffusers import UNet2DConditionModel
 
-    number = next(
-        own.number for own in smoke.configurations if own.role == "search" and own.params != smoke.best().params
-    )
-    where, entry = ("--workspace", smoke.workspace.root), smoke.configuration(number)
+    number = next(searched.number for searched in smoke.searched if searched.params != smoke.best().params)
+    where = ("--workspace", smoke.workspace.root)
+    entry = smoke.configuration(number)
     assert command("export", "smoke", "--configuration", number, "-o", "models", *where)[0] == 0
     frames(1, seed=5)[0].render(32).save(image := tmp_path / "image.png")
     loaded = mlflow.pyfunc.load_model("models/regressor").predict(pd.DataFrame({"image": [image.read_bytes()]}))
@@ -226,7 +226,8 @@ def test_any_complete_configuration_is_exported_and_diffusers_loads_its_unet(smo
     assert loaded["severity"][0] != smoke.best().regressor().predict(image)["severity"][0]
     unet = UNet2DConditionModel.from_pretrained("models/diffusers/fold-2/unet")
     token = load_file("models/diffusers/fold-2/embeddings.safetensors")["grades"][1:3].mean(0, keepdim=True)
-    noise, ours = torch.randn(1, 48, 4, 4), entry.generator(2).maker.sampler.denoiser
+    noise = torch.randn(1, 48, 4, 4)
+    ours = entry.generator(2).maker.sampler.denoiser
     expected = ours(noise, torch.tensor(500), torch.tensor([1.5]), torch.tensor([False]))
     torch.testing.assert_close(unet(noise, 500, token[:, None], token).sample, expected, atol=1e-4, rtol=1e-3)
     assert not [file for file in tmp_path.rglob("MLmodel") if str(smoke.workspace.root) in file.read_text()]
