@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import study
+from search_spaces.defaults import defaults_of_0_2_0
 from study.workspace import files
 from study.workspace.layout import Workspace
 from study.workspace.records import StudyRecord
@@ -25,7 +26,8 @@ def workspace(request, tmp_path):
         with workspace.store.writing(stage, folder.scratch) as (out, _):
             (out / "content").write_text(stage.kind)
     cohort = {"grades": [], "preprocessing": {}, "images": 0, "patients": 0, "assignment": {}}
-    folder.save_record(StudyRecord(id="", settings={}, folds=1, split_is_fresh=True, **cohort))
+    record = StudyRecord(id="", settings={}, folds=1, split_is_fresh=True, defaults=defaults_of_0_2_0(), **cohort)
+    folder.save_record(record)
     folder.revision(0).save_needs("images", [str(NEEDED)])
     return workspace
 
