@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn
 import typer
 
 from search_spaces.errors import InputError, StudyFailed
+from study.cli.arguments import Force, Json, Name, Sets, Study, WorkspacePath, Yes, agrees, named
 
 app = typer.Typer(
     help="Find out whether synthetic disease progression improves a severity grader, and with which settings.",
@@ -21,12 +22,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Study = Annotated[str, typer.Argument(help="A study file, or a preset such as smoke, demo, cpu or joint.")]
-Name = Annotated[str, typer.Argument(help="The study's name.")]
-WorkspacePath = Annotated[str | None, typer.Option("--workspace", help="Unset: $STUDY_WORKSPACE, or else ./workspace.")]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=YAML", help="Override a setting. May repeat.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output file even if this command did not write it.")]
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"ordinal-study {version('ordinal-study')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None:
@@ -105,13 +116,25 @@ def run(study: Study, workspace: WorkspacePath = None, sets: Sets = None, as_jso
         printing.print_next(winner, workspace)
 
 
+@app.command("list")
+def list_(workspace: WorkspacePath = None, as_json: Json = False) -> None:
+    """Show every study of the workspace, with its state and its winner's test score."""
+    from study.cli import printing
+    from study.results.listing import list_studies
+    from study.workspace.layout import Workspace
+
+    opened = Workspace(workspace)
+    studies = list_studies(opened)
+    _answer(as_json, {"studies": studies}, lambda: printing.print_studies(studies, str(opened.root)))
+
+
 @app.command()
 def status(name: Name, workspace: WorkspacePath = None, as_json: Json = False) -> None:
     """Show a study's progress, also while it runs."""
     from study import api
     from study.cli import printing
 
-    found = api.load(name, workspace).status()
+    found = api.load(named(name, workspace), workspace).status()
     _answer(as_json, found, lambda: printing.print_status(found))
 
 
@@ -129,7 +152,7 @@ def best(
     from study import api
     from study.cli import printing
 
-    winner = api.load(name, workspace).best()
+    winner = api.load(named(name, workspace), workspace).best()
     if output:
         winner.save(output, force)
     _answer(as_json, winner.to_dict(), lambda: printing.print_best(winner))
@@ -156,7 +179,7 @@ def generate(
     from study import api
     from study.inference.generate import generate as write
 
-    winner = api.load(name, workspace).best()
+    winner = api.load(named(name, workspace), workspace).best()
     if arm and arm not in winner.arms:
         raise InputError(f"The study has no arm {arm!r}. {did_you_mean(arm, winner.arms) if winner.arms else ''}")
     made = write(winner.arms[arm] if arm else winner, output, step, count, image, level, fold, seed)
@@ -180,7 +203,7 @@ def ablate(
     from study.report.ablation import ablation_tables
 
     with _working():
-        result = api.ablate(name, workspace, setting or (), repeats, sets or ())
+        result = api.ablate(named(name, workspace), workspace, setting or (), repeats, sets or ())
     assert result.ablation
     _answer(as_json, result.ablation.model_dump(), lambda: printing.print_tables(ablation_tables(result)))
 
@@ -199,8 +222,8 @@ def report(
     """Write the report: one HTML page, with its tables and figures as files beside it."""
     from study import api
 
-    other = api.load(against, workspace) if against else None
-    page = api.load(name, workspace).report(output, other, derived_pictures)
+    other = api.load(named(against, workspace), workspace) if against else None
+    page = api.load(named(name, workspace), workspace).report(output, other, derived_pictures)
     _answer(as_json, {"page": str(page)}, lambda: print(f"Wrote {page}, with tables/ and figures/ beside it."))
 
 
@@ -229,7 +252,7 @@ def predict(
         raise InputError(f"{output} is also an input. Name another file with -o, or add --force to replace it.")
     if output:
         require_replaceable(output, is_table_of_grades, force)  # now, and not after all the grading
-    graded = api.predict(name, paths, workspace, fold, score, shared_ids)
+    graded = api.predict(named(name, workspace), paths, workspace, fold, score, shared_ids)
     if output:
         graded.save(output, force)
     _answer(as_json, graded.to_dict(), lambda: print(f"Wrote {output}.\n" if output else graded.csv(), end=""))
@@ -248,7 +271,7 @@ def export(
     """Write a configuration's models in MLflow's format, and diffusion models in diffusers' layout too."""
     from study import api
 
-    result = api.load(name, workspace)
+    result = api.load(named(name, workspace), workspace)
     with _working():
         entry = result.best() if configuration is None else result.configuration(configuration)
         written = entry.export(output)
@@ -266,11 +289,23 @@ def ui(workspace: WorkspacePath = None, port: Annotated[int, typer.Option(min=1,
 
 
 @app.command()
-def gc(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    workspace: WorkspacePath = None,
-    as_json: Json = False,
-) -> None:
+def delete(name: Name, yes: Yes = False, workspace: WorkspacePath = None, as_json: Json = False) -> None:
+    """Delete a study's records, and its runs and models in MLflow. Asks first."""
+    from study.cli import printing
+    from study.runner.deletion import delete_study
+    from study.workspace.layout import Workspace
+
+    def confirm(found: dict[str, Any]) -> bool:
+        printing.print_to_delete(found)
+        return agrees("Delete it?", yes)
+
+    with _working():
+        done = delete_study(named(name, workspace), Workspace(workspace), confirm)
+    _answer(as_json, done, lambda: printing.print_deleted(done))
+
+
+@app.command()
+def gc(yes: Yes = False, workspace: WorkspacePath = None, as_json: Json = False) -> None:
     """Free the stored results that no study needs. Asks first."""
     from study import api
     from study.cli import printing
@@ -278,9 +313,7 @@ def gc(
 
     def confirm(found: dict[str, int]) -> bool:
         print(f"No study needs {printing.describe_stored(found)}.", file=sys.stderr)
-        if not yes:
-            print("Remove them? [y/N] ", end="", file=sys.stderr, flush=True)
-        return yes or sys.stdin.readline().strip().lower() in ("y", "yes")
+        return agrees("Remove them?", yes)
 
     done = api.gc(workspace, confirm)
     text = f"Freed {size(done['freed_bytes'])}." if done["removed"] else "Nothing was removed."

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from analysis.tables import Table
+from analysis.tables import Table, shown
 from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.formatting import describe, describe_work, duration, number, size
 from study.report.cells import score_rows, short_heading
@@ -60,6 +60,34 @@ def _print_probe(probe: Mapping[str, Any]) -> None:
     _say(f"Projected if none is pruned: {probe['gpu_hours']:.3g} GPU hours, {probe['cpu_hours']:.3g} core hours.")
 
 
+def print_studies(studies: Sequence[Mapping[str, Any]], workspace: str) -> None:
+    if not studies:
+        _say(f"There is no study in {workspace}. Run one, or give --workspace.")
+        return
+    columns = ("name", "state", "objective", "configurations", "test_score")
+    rows = [[shown(study[column], missing="-") for column in columns] for study in studies]
+    _table(f"Studies in {workspace}", ["name", "state", "objective", "configurations", "winner's test score"], rows)
+    _say(*(f"{study['name']}: {study['error']}" for study in studies if study["error"]))
+
+
+def print_to_delete(found: Mapping[str, Any]) -> None:
+    _say(f"This deletes the records of the study {found['name']!r}.")
+    if found["runs"]:
+        _say(
+            f"It also deletes from MLflow: {found['runs']} runs, {found['models']} logged models and "
+            f"{found['model_versions']} registered versions."
+        )
+    _say(*found["notes"])
+
+
+def print_deleted(done: Mapping[str, Any]) -> None:
+    if not done["deleted"]:
+        _say("Nothing was deleted.")
+        return
+    _say(f"Deleted the study {done['name']!r}. `study gc` frees those of its stored results that no other study needs.")
+    _say(*(f"Kept {file}, which ordinal-study did not write." for file in done["kept"]))
+
+
 def print_status(status: Mapping[str, Any]) -> None:
     if status["active"]:
         state = "running"
@@ -101,8 +129,8 @@ def print_best(best: Best) -> None:
 
 def _print_winning_settings(best: Best) -> None:
     differs_by_fold = any(params != best.params for params in best.params_by_fold)
-    shown = best.params_by_fold if differs_by_fold else [best.params]
-    if rows := [[name, ", ".join(number(params[name]) for params in shown)] for name in best.params]:
+    chosen = best.params_by_fold if differs_by_fold else [best.params]
+    if rows := [[name, ", ".join(number(params[name]) for params in chosen)] for name in best.params]:
         _table("The winner", ["setting", "by fold" if differs_by_fold else "value"], rows)
 
 

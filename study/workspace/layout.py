@@ -167,11 +167,14 @@ class StudyFolder:
         return any(next(iter(self.path.glob(f"revision-*/{name}")), None) for name in ("census.json", "needs"))
 
     @contextmanager
-    def driving(self) -> Iterator[None]:
-        """Be the study's one writer for the block. Raises InputError if it has another."""
+    def driving(self, is_last: bool = False) -> Iterator[None]:
+        """Be the study's one writer for the block. Raises InputError if it has another.
+
+        The writer that deletes the study `is_last`, and leaves no lock behind.
+        """
         with ExitStack() as stack:
             try:
-                stack.enter_context(Lock(self.path, DRIVER_LOCK).held(wait=False))
+                stack.enter_context(Lock(self.path, DRIVER_LOCK).held(wait=False, is_last=is_last))
             except Held:
                 raise InputError(f"The study {self.name!r} is already running. Wait, or stop it.") from None
             yield

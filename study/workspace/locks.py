@@ -18,7 +18,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from study.workspace.files import Location, create, is_on_network, read
+from study.workspace.files import Location, create, is_on_network, read, remove_named
 
 BEAT_SECONDS = 2
 DEAD_SECONDS = 15
@@ -57,10 +57,11 @@ class Lock:
     name: str
 
     @contextmanager
-    def held(self, wait: bool = True) -> Iterator[None]:
+    def held(self, wait: bool = True, is_last: bool = False) -> Iterator[None]:
         """Hold the lock for the block. Raises Held if another process has it, and this one must not `wait`.
 
-        A holder that was taken for dead is interrupted, as by Ctrl-C.
+        A holder that was taken for dead is interrupted, as by Ctrl-C. One that `is_last` deletes the lock's files, and
+        their folder if that leaves it empty.
         """
         if isinstance(self.folder, Path):
             self._leases.mkdir(parents=True, exist_ok=True)
@@ -82,7 +83,10 @@ class Lock:
                     yield
             finally:
                 with suppress(Exception):  # a lease that is not released stands still, and is then taken over
-                    lease.write_bytes(RELEASED)
+                    if is_last:
+                        remove_named(self.folder, [f"{self._leases.name}/{lease.name}", f"{self.name}.lock"])
+                    else:
+                        lease.write_bytes(RELEASED)
 
     def seems_held(self) -> bool:
         """Guess at once whether the lock is held, to tell people. The guess trusts the holder's clock."""

@@ -30,9 +30,9 @@ print(json.dumps(codes))
 def test_a_read_only_workspace_is_refused_by_commands_that_write_and_serves_the_others(smoke, tmp_path):
     root = shutil.copytree(smoke.workspace.root, tmp_path / "workspace", ignore=shutil.ignore_patterns("mlflow-art*"))
     frames(1, seed=5)[0].render(32).save(tmp_path / "image.png")
-    writers = [["run", "smoke"], ["ablate", "smoke"], ["gc", "--yes"], ["ui"]]
+    writers = [["run", "smoke"], ["ablate", "smoke"], ["gc", "--yes"], ["ui"], ["delete", "smoke", "--yes"]]
     readers = [[name, "smoke"] for name in ("best", "status", "report", "check")]
-    readers += [["predict", "smoke", "image.png"], ["export", "smoke", "-o", "models"]]
+    readers += [["predict", "smoke", "image.png"], ["export", "smoke", "-o", "models"], ["list"]]
     # In a user namespace of its own, root too is bound by permissions.
     unprivileged = [program("unshare"), "--user"] if os.geteuid() == 0 else []
     words = [*unprivileged, sys.executable, "-c", COMMANDS, json.dumps(writers + readers)]
