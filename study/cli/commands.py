@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
 from search_spaces.errors import InputError, StudyFailed
+from study.cli.arguments import Force, Json, Name, Sets, Study, WorkspacePath, Yes, agrees, named
 
 app = typer.Typer(
     help="Find out whether synthetic disease progression improves a severity grader, and with which settings.",
@@ -21,12 +22,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Study = Annotated[str, typer.Argument(help="A study file, or a preset such as smoke, demo, cpu or joint.")]
-Name = Annotated[str, typer.Argument(help="The study's name.")]
-Place = Annotated[str | None, typer.Option("--workspace", help="Unset: $STUDY_WORKSPACE, or else ./workspace.")]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=YAML", help="Override a setting. May repeat.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output file even if this command did not write it.")]
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"ordinal-study {version('ordinal-study')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None:
@@ -37,7 +48,7 @@ def _answer(as_json: bool, content: Any, for_people: Callable[[], None]) -> None
 
 
 def _working() -> AbstractContextManager[Any]:
-    """Keeps libraries off standard output, and lets a scheduler's stop end the work as tidily as Ctrl-C does."""
+    """Keep libraries off standard output, and let a scheduler's stop end the work as tidily as Ctrl-C does."""
     for stop in (signal.SIGTERM, signal.SIGINT):  # a shell starts background commands deaf to the second
         signal.signal(stop, signal.default_int_handler)
     return redirect_stdout(sys.stderr)
@@ -51,20 +62,18 @@ def init(
 ) -> None:
     """Write a commented study file."""
     from study.cli.template import study_file
+    from study.workspace.outputs import explaining_write_errors
 
     text = study_file(preset, output.stem)
-    try:
-        with output.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror}. Name another file with -o.") from None
+    with explaining_write_errors(output, "Name another file with -o."), output.open("x", encoding="utf-8") as file:
+        file.write(text)
     _answer(as_json, {"file": str(output)}, lambda: print(f"Wrote {output}. Edit it, then: study check {output}"))
 
 
 @app.command()
 def check(
     study: Study,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     sets: Sets = None,
     sheet: Annotated[
         Path | None, typer.Option(help="A PNG file for the sample of images. Unset: in the workspace.")
@@ -85,7 +94,7 @@ def check(
 
 
 @app.command()
-def fetch(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json = False) -> None:
+def fetch(study: Study, workspace: WorkspacePath = None, sets: Sets = None, as_json: Json = False) -> None:
     """Download the weights that a study needs, for nodes without internet."""
     from study import api
 
@@ -95,7 +104,7 @@ def fetch(study: Study, workspace: Place = None, sets: Sets = None, as_json: Jso
 
 
 @app.command()
-def run(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json = False) -> None:
+def run(study: Study, workspace: WorkspacePath = None, sets: Sets = None, as_json: Json = False) -> None:
     """Run a study, or resume or extend it."""
     from study import api
     from study.cli import printing
@@ -107,13 +116,25 @@ def run(study: Study, workspace: Place = None, sets: Sets = None, as_json: Json 
         printing.print_next(winner, workspace)
 
 
+@app.command("list")
+def list_(workspace: WorkspacePath = None, as_json: Json = False) -> None:
+    """Show every study of the workspace, with its state and its winner's test score."""
+    from study.cli import printing
+    from study.results.listing import list_studies
+    from study.workspace.layout import Workspace
+
+    opened = Workspace(workspace)
+    studies = list_studies(opened)
+    _answer(as_json, {"studies": studies}, lambda: printing.print_studies(studies, str(opened.root)))
+
+
 @app.command()
-def status(name: Name, workspace: Place = None, as_json: Json = False) -> None:
+def status(name: Name, workspace: WorkspacePath = None, as_json: Json = False) -> None:
     """Show a study's progress, also while it runs."""
     from study import api
     from study.cli import printing
 
-    found = api.load(name, workspace).status()
+    found = api.load(named(name, workspace), workspace).status()
     _answer(as_json, found, lambda: printing.print_status(found))
 
 
@@ -124,14 +145,14 @@ def best(
         Path | None, typer.Option("--output", "-o", help="Write a study file that reproduces it.")
     ] = None,
     force: Force = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Show the winner beside the baseline."""
     from study import api
     from study.cli import printing
 
-    winner = api.load(name, workspace).best()
+    winner = api.load(named(name, workspace), workspace).best()
     if output:
         winner.save(output, force)
     _answer(as_json, winner.to_dict(), lambda: printing.print_best(winner))
@@ -150,7 +171,7 @@ def generate(
     arm: Annotated[str | None, typer.Option(help="Use this arm's generator, not the winner's.")] = None,
     fold: Annotated[int, typer.Option(help="The fold whose generator to use.")] = 0,
     seed: Annotated[int, typer.Option(help="Another seed gives other sequences.")] = 0,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Make progression sequences with the winner: images, a contact sheet and an animation."""
@@ -158,7 +179,7 @@ def generate(
     from study import api
     from study.inference.generate import generate as write
 
-    winner = api.load(name, workspace).best()
+    winner = api.load(named(name, workspace), workspace).best()
     if arm and arm not in winner.arms:
         raise InputError(f"The study has no arm {arm!r}. {did_you_mean(arm, winner.arms) if winner.arms else ''}")
     made = write(winner.arms[arm] if arm else winner, output, step, count, image, level, fold, seed)
@@ -172,7 +193,7 @@ def ablate(
     name: Name,
     setting: Annotated[list[str] | None, typer.Option(help="Vary only this swept setting. May repeat.")] = None,
     repeats: Annotated[int, typer.Option(help="New seeds for the winner and the baseline.")] = 2,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     sets: Sets = None,
     as_json: Json = False,
 ) -> None:
@@ -182,7 +203,7 @@ def ablate(
     from study.report.ablation import ablation_tables
 
     with _working():
-        result = api.ablate(name, workspace, setting or (), repeats, sets or ())
+        result = api.ablate(named(name, workspace), workspace, setting or (), repeats, sets or ())
     assert result.ablation
     _answer(as_json, result.ablation.model_dump(), lambda: printing.print_tables(ablation_tables(result)))
 
@@ -195,14 +216,14 @@ def report(
     derived_pictures: Annotated[
         bool, typer.Option("--derived-pictures", help="Include a csGAN's pictures, which are edited real images.")
     ] = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Write the report: one HTML page, with its tables and figures as files beside it."""
     from study import api
 
-    other = api.load(against, workspace) if against else None
-    page = api.load(name, workspace).report(output, other, derived_pictures)
+    other = api.load(named(against, workspace), workspace) if against else None
+    page = api.load(named(name, workspace), workspace).report(output, other, derived_pictures)
     _answer(as_json, {"page": str(page)}, lambda: print(f"Wrote {page}, with tables/ and figures/ beside it."))
 
 
@@ -218,7 +239,7 @@ def predict(
         typer.Option(help="Whether patients whose ids the study has too are the same people."),
     ] = None,
     force: Force = False,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Grade images with the winner."""
@@ -231,7 +252,7 @@ def predict(
         raise InputError(f"{output} is also an input. Name another file with -o, or add --force to replace it.")
     if output:
         require_replaceable(output, is_table_of_grades, force)  # now, and not after all the grading
-    graded = api.predict(name, paths, workspace, fold, score, shared_ids)
+    graded = api.predict(named(name, workspace), paths, workspace, fold, score, shared_ids)
     if output:
         graded.save(output, force)
     _answer(as_json, graded.to_dict(), lambda: print(f"Wrote {output}.\n" if output else graded.csv(), end=""))
@@ -244,21 +265,22 @@ def export(
     name: Name,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
     configuration: Annotated[int | None, typer.Option(help="Any complete one's number. Unset: the winner.")] = None,
-    workspace: Place = None,
+    workspace: WorkspacePath = None,
     as_json: Json = False,
 ) -> None:
     """Write a configuration's models in MLflow's format, and diffusion models in diffusers' layout too."""
     from study import api
 
-    result = api.load(name, workspace)
+    result = api.load(named(name, workspace), workspace)
     with _working():
-        written = (result.best() if configuration is None else result.configuration(configuration)).export(output)
+        entry = result.best() if configuration is None else result.configuration(configuration)
+        written = entry.export(output)
     folders = {model: str(folder) for model, folder in written.items()}
     _answer(as_json, folders, lambda: print(f"Wrote {', '.join(folders.values())}."))
 
 
 @app.command()
-def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(workspace: WorkspacePath = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow on the workspace, to this machine only."""
     from study.tracking.ui import serve
     from study.workspace.layout import Workspace
@@ -267,11 +289,23 @@ def ui(workspace: Place = None, port: Annotated[int, typer.Option(min=1, max=655
 
 
 @app.command()
-def gc(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    workspace: Place = None,
-    as_json: Json = False,
-) -> None:
+def delete(name: Name, yes: Yes = False, workspace: WorkspacePath = None, as_json: Json = False) -> None:
+    """Delete a study's records, and its runs and models in MLflow. Asks first."""
+    from study.cli import printing
+    from study.runner.deletion import delete_study
+    from study.workspace.layout import Workspace
+
+    def confirm(found: dict[str, Any]) -> bool:
+        printing.print_to_delete(found)
+        return agrees("Delete it?", yes)
+
+    with _working():
+        done = delete_study(named(name, workspace), Workspace(workspace), confirm)
+    _answer(as_json, done, lambda: printing.print_deleted(done))
+
+
+@app.command()
+def gc(yes: Yes = False, workspace: WorkspacePath = None, as_json: Json = False) -> None:
     """Free the stored results that no study needs. Asks first."""
     from study import api
     from study.cli import printing
@@ -279,28 +313,32 @@ def gc(
 
     def confirm(found: dict[str, int]) -> bool:
         print(f"No study needs {printing.describe_stored(found)}.", file=sys.stderr)
-        if not yes:
-            print("Remove them? [y/N] ", end="", file=sys.stderr, flush=True)
-        return yes or sys.stdin.readline().strip().lower() in ("y", "yes")
+        return agrees("Remove them?", yes)
 
     done = api.gc(workspace, confirm)
     text = f"Freed {size(done['freed_bytes'])}." if done["removed"] else "Nothing was removed."
     _answer(as_json, done, lambda: print(text))
 
 
+def _fail(message: str, exit_code: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    sys.exit(exit_code)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 when the user's input is at fault, and 1 otherwise."""
     try:
         app(prog_name="study")
-    except (InputError, StudyFailed, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    except InputError as error:
+        _fail(str(error), 2)
+    except StudyFailed as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        if isinstance(error, OSError):
-            error = StudyFailed("The disk is full. No finished result is harmed. Free some space, and run this again.")
-        print(f"Error: {error}", file=sys.stderr)
-        if "--json" in sys.argv:
-            print(json.dumps({"error": str(error)}))
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail("The disk is full. No finished result is harmed. Free some space, and run this again.", 1)
     except SystemExit as stop:
         if stop.code not in (128 + signal.SIGINT, signal.SIGTERM):  # typer's code, and Ray's while it starts
             raise
