@@ -58,7 +58,7 @@ CHECK_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/pyth
 CHECK := GPU_CHECK_DEVICE=$(DEVICE) $(CHECK_PYTHON) -m pytest --verbose --durations=5
 LOOPS := $(CHECK_PYTHON) -m benchmarks.loops --turns 1
 LOOP_ROWS := csgan_train diffusion_train diffusion_sample regressor_train
-MODEL_PARTS := $(addprefix gpu-check-,generators resume features)
+MODEL_PARTS := $(addprefix gpu-check-,generators resume features study)
 LARGE_LOOP_PARTS := $(addprefix gpu-check-loops-,$(LOOP_ROWS))
 GPU_PARTS := gpu-check-tests $(MODEL_PARTS) gpu-check-loops-small $(LARGE_LOOP_PARTS)
 

@@ -12,7 +12,7 @@ from cluster.resources import Node, Provision
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Range
 from search_spaces.study_file import load_settings
-from study.execution.broker import allocate
+from study.execution.engine import allocate
 from study.runner.plan import checked_graph
 from study.search.fold_planner import FoldPlanner
 from study.search.proposals import Search
@@ -109,11 +109,12 @@ def simulate(settings: Settings, graph: Graph, score: Callable[[Params, int], fl
     while True:
         for _ in planner.advance():
             pass
-        if done := [(e, fold) for e in planner.entrants.values() for fold, missing in e.missing.items() if not missing]:
-            entrant, fold = done[0]
-            planner.scored(entrant, fold, dict.fromkeys(settings.objectives, score(entrant.own.params, fold)))
+        open_folds = [(trial, fold) for trial in planner.trials.values() for fold in trial.missing]
+        if done := [(trial, fold) for trial, fold in open_folds if not trial.missing[fold]]:
+            trial, fold = done[0]
+            planner.scored(trial, fold, dict.fromkeys(settings.objectives, score(trial.configuration.params, fold)))
             continue
-        if not planner.entrants:
+        if not planner.trials:
             run.busy /= gpus * run.time
             return run
         ready = {str(stage): stage for stage in planner.ready()}

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The fewest that the affinity mask and the control groups allow. `root` holds `proc` and `sys`.
+    """Return the fewest cores that the affinity mask and the control groups allow. `root` holds `proc` and `sys`.
 
     Ray alone ignores the mask, which `taskset`, Slurm and cpusets set, and every quota but a container's.
     """
@@ -16,7 +16,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _control_groups(root: Path) -> Iterator[Path]:
-    """The folders of this process's CPU groups and of all their ancestors, whose quotas bind it too."""
+    """Yield the folders of this process's CPU groups and of all their ancestors, whose quotas bind it too."""
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, name = line.split(":", 2)
@@ -28,7 +28,7 @@ def _control_groups(root: Path) -> Iterator[Path]:
 
 
 def _quota(group: Path) -> float | None:
-    """The group's limit in cores, or None if it sets none."""
+    """Return the group's limit in cores, or None if it sets none."""
     for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         try:
             quota, period = " ".join((group / file).read_text() for file in files).split()

@@ -7,11 +7,17 @@ from typing import Any
 
 from ray.util.placement_group import PlacementGroup
 
+from cluster.faults import CERTAIN
 from cluster.resources import Allocation
-from search_spaces.errors import InputError
 
-CERTAIN = (FloatingPointError, InputError, MemoryError)
-"""Faults that another attempt on the same machines would meet again."""
+
+def storage_options(folder: Any) -> dict[str, Any]:
+    """Return the options with which a `RunConfig` of Train or Tune stores in this folder or UPath."""
+    if isinstance(folder, Path):
+        return {"storage_path": str(folder)}
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+    return {"storage_path": folder.path, "storage_filesystem": PyFileSystem(FSSpecHandler(folder.fs))}
 
 
 def train_on_workers(
@@ -22,17 +28,13 @@ def train_on_workers(
     The workers run in `reservation`, made for the same allocation. `storage` is a folder, or a UPath, that every node
     sees.
     """
-    from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import RunConfig, ScalingConfig, WorkerGroupError
 
     from cluster.process_group import process_group
     from cluster.reserved_trainer import ReservedTrainer
 
     name = uuid.uuid4().hex  # Train would resume whatever lay under an old name, and the loop has its own checkpoint
-    if isinstance(storage, Path):
-        run = RunConfig(name, str(storage))
-    else:
-        run = RunConfig(name, storage.path, PyFileSystem(FSSpecHandler(storage.fs)))
+    run = RunConfig(name, **storage_options(storage))
     scaling = ScalingConfig(
         num_workers=allocation.workers, use_gpu=allocation.gpus > 0, resources_per_worker=allocation.bundle
     )

@@ -11,8 +11,9 @@ from typing import Any
 
 import ray
 import torch.distributed as dist
-from ray.train.torch.config import TorchConfig, _TorchBackend
+from ray.train.torch.config import TorchConfig
 
+from cluster.ray_internals import TorchBackend
 from cluster.session import IS_PRIVATE
 
 
@@ -32,7 +33,7 @@ class _ThroughFile(TorchConfig):
         return _FileBackend
 
 
-class _FileBackend(_TorchBackend):
+class _FileBackend(TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         count = len(worker_group)
         ray.get([worker_group.execute_single_async(rank, _join, backend_config, rank, count) for rank in range(count)])

@@ -5,13 +5,16 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.execution.callback import WorkerGroupCallback
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
-from ray.train.v2._internal.execution.worker_group.placement_group_handle import DefaultPlacementGroupHandle
-from ray.train.v2._internal.execution.worker_group.worker_group import WorkerGroup
-from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.placement_group import PlacementGroup
+
+from cluster.ray_internals import (
+    FixedScalingPolicy,
+    PlacementGroupCleanerCallback,
+    PlacementGroupHandle,
+    TorchTrainer,
+    WorkerGroup,
+    WorkerGroupCallback,
+)
 
 
 class ReservedTrainer(TorchTrainer):
@@ -42,7 +45,7 @@ class _AskForNothing(FixedScalingPolicy):
         """The reservation keeps its nodes up for as long as it is held."""
 
 
-class _Borrowed(DefaultPlacementGroupHandle):
+class _Borrowed(PlacementGroupHandle):
     def shutdown(self) -> None:
         """Leave the group to its holder. Train may start its workers in it again."""
 

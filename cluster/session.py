@@ -1,4 +1,7 @@
-"""Joining the cluster that we were told to, or starting a private Ray that talks to nobody."""
+"""Joining the cluster that we were told to, or starting a private Ray that talks to nobody.
+
+Ray is imported only where it is used, since `environment` also serves programs that run without it.
+"""
 
 import logging
 import os
@@ -12,10 +15,7 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
+from cluster import ray_internals
 from cluster.cores import usable_cores
 from search_spaces.errors import InputError
 
@@ -27,6 +27,7 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -41,17 +42,19 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[None]:
-    """Ray for the length of the block. One that the caller has already started is used, and left running."""
+    """Provide Ray for the length of the block. One that the caller has already started is used, and left running."""
+    import ray
+
     if ray.is_initialized():
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    own_handler = signal.getsignal(signal.SIGTERM)
+    callers_handler = signal.getsignal(signal.SIGTERM)
 
     def take_back_sigterm() -> None:
         """Ray replaces the handler as it starts and as it ends. Its own prints a stack dump, as for a crash."""
-        if callable(own_handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, own_handler)
+        if callable(callers_handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, callers_handler)
 
     with ExitStack() as stack:
         stack.callback(take_back_sigterm)
@@ -74,6 +77,10 @@ def ray_session(address: str | None) -> Iterator[None]:
 
 
 def _start_private(stack: ExitStack) -> None:
+    import ray
+
+    ray_constants = ray_internals.ray_constants
+    tokens = ray_internals.AuthenticationTokenLoader.instance()
     # Ray's head asks cloud metadata addresses where it runs, unless its home folder holds this file.
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -86,8 +93,8 @@ def _start_private(stack: ExitStack) -> None:
     private["no_proxy"] = direct if direct == "*" else ",".join(filter(None, [direct, "127.0.0.1", "localhost"]))
     stack.enter_context(environment(private | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
     # Ray remembers a token for the life of the process, and this one is for this Ray alone.
-    AuthenticationTokenLoader.instance().reset_cache()
-    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    tokens.reset_cache()
+    stack.callback(tokens.reset_cache)
     stack.callback(ray.shutdown)
     for_workers = {"HOME": str(Path.home()), IS_PRIVATE: "1"}
     with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(PACKAGES):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster import ray_internals
 from cluster.reservation import reserved
 from cluster.resources import Allocation, Node
 
@@ -16,16 +17,19 @@ SILENT_SECONDS = 120
 
 def nodes() -> list[Node]:
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(own.get("CPU", 0), own.get("GPU", 0)) for own in alive]
+    return [Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in alive]
 
 
 def beside_me() -> NodeAffinitySchedulingStrategy:
-    """For what only coordinates. On the driver's node it is lost only when the run is lost anyway."""
+    """Place a task that only coordinates. On the driver's node it is lost only when the run is lost anyway."""
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 def on_every_node(action: Callable[[], T], having: str = "CPU", seconds: float | None = None) -> list[tuple[str, T]]:
-    """Each such node's address and answer. One that is lost meanwhile, or is slower than `seconds`, gives none."""
+    """Run `action` on each node that has the resource, and return their addresses and answers.
+
+    A node that is lost meanwhile, or is slower than `seconds`, gives none.
+    """
     task: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: action())
     asked = {
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(): node
@@ -44,38 +48,30 @@ def on_every_node(action: Callable[[], T], having: str = "CPU", seconds: float |
 
 
 def nodes_with_logical_gpus() -> list[str]:
-    """The addresses of the nodes that offer Ray a GPU though they see no card."""
+    """Return the addresses of the nodes that offer Ray a GPU though they see no card."""
 
     def cards() -> int:
-        from ray._private.accelerators import get_accelerator_manager_for_resource
-
-        return get_accelerator_manager_for_resource("GPU").get_current_node_num_accelerators()  # type: ignore[union-attr]
+        return ray_internals.accelerator_manager("GPU").get_current_node_num_accelerators()
 
     return [address for address, count in on_every_node(cards, having="GPU") if not count]
 
 
 def is_elastic() -> bool:
-    """Whether an autoscaler or an operator makes the nodes. KubeRay and the VM launcher name each node's type."""
-    from ray.autoscaler.v2.sdk import get_cluster_resource_state
-
-    return any(node.ray_node_type_name for node in get_cluster_resource_state(_gcs()).node_states)
+    """Return whether an autoscaler or an operator makes the nodes. KubeRay and the VM launcher name node types."""
+    state = ray_internals.get_cluster_resource_state(ray_internals.global_worker.gcs_client)
+    return any(node.ray_node_type_name for node in state.node_states)
 
 
 def can_grow_to(allocation: Allocation) -> bool:
     """Ask an elastic cluster for the allocation. Returns when it has the nodes, or says that it never will."""
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
-
     asked_at = time.monotonic()
     with reserved(allocation) as request:
         while not allocation.fits(nodes()):
-            state = GetClusterStatusReply.FromString(_gcs().get_cluster_status()).autoscaling_state
-            if any(request.id.hex() in own.details for own in state.infeasible_gang_resource_requests):
+            status = ray_internals.global_worker.gcs_client.get_cluster_status()
+            state = ray_internals.GetClusterStatusReply.FromString(status).autoscaling_state
+            if any(request.id.hex() in refused.details for refused in state.infeasible_gang_resource_requests):
                 return False
             if not state.autoscaler_state_version and time.monotonic() - asked_at > SILENT_SECONDS:
                 return False  # no autoscaler reports, and the pods that were starting have had their time
             time.sleep(1)
         return True
-
-
-def _gcs() -> Any:
-    return ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from search_spaces.errors import InputError
-from search_spaces.study_file import Overrides, load_settings, load_study, restore_settings
+from search_spaces.settings import Settings
+from search_spaces.study_file import Overrides, Study, load_settings, load_study, restore_settings
 from study.result import Result
 from study.workspace.layout import MARKER, Workspace
 
@@ -20,15 +21,18 @@ Place = str | Path | None
 MAX_REPEATS = 100
 
 
-def run(study: str | Path, workspace: Place = None, overrides: Overrides = (), quiet: bool = False) -> Result:
+def run(
+    study: Study, workspace: Place = None, overrides: Overrides = (), quiet: bool = False, callbacks: Sequence[Any] = ()
+) -> Result:
     """Run a study, or resume or extend it. Raises `StudyFailed` if no configuration is complete."""
     place = Workspace(workspace)
     settings, defaults = load_study(study, overrides, lambda name: place.study(name).record())
+    _require_usable(settings, callbacks)
 
     from study.runner.driver import drive
     from study.runner.progress import Display
 
-    drive(settings, defaults, place, Display(quiet))
+    drive(settings, defaults, place, Display(quiet), callbacks)
     return Result(settings.name, place)
 
 
@@ -53,6 +57,7 @@ def check(
     """
     place = Workspace(workspace)
     settings, _ = load_study(study, overrides, lambda name: place.study(name).record())
+    _require_usable(settings)
 
     from study.runner.checking import check as describe
 
@@ -124,3 +129,12 @@ def gc(workspace: Place = None, confirm: Callable[[dict[str, int]], bool] = lamb
     found = garbage.unneeded(place)
     removed = garbage.collect(place, found) if found and confirm(found) else []
     return {"unneeded": found, "removed": removed, "freed_bytes": sum(found[own] for own in removed)}
+
+
+def _require_usable(settings: Settings, callbacks: Sequence[Any] = ()) -> None:
+    """Raise InputError for a request that the chosen executor, or a run without tracking, could not act on."""
+    from study.execution.executors import require_honoured
+    from study.runner.tracking_switch import refuse_unused_tracking
+
+    require_honoured(settings.resources, callbacks)
+    refuse_unused_tracking(settings.tracking)

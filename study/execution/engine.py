@@ -1,34 +1,37 @@
-"""The driver's hold on Ray. It starts only when a stage is missing, so a finished study runs again without it."""
+"""What the driver asks of an executor, whether that is Ray or this process."""
 
-import time
-import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+import itertools
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
-import ray
-
-from cluster import supply
-from cluster.resources import Node, Provision
-from cluster.session import ray_session
+from cluster.resources import Allocation, Node, Provision
 from search_spaces.errors import InputError, StudyFailed
 from search_spaces.settings import Settings
-from study.execution.broker import Broker, allocate
-from study.execution.preflight import provide, require_room, require_shared, require_weights, uses_cuda
+from study.execution.news import News, Outcome
 from study.execution.usage import Usage
 from study.stages.scores import scores_of
 from study.stages.weights import Revisions
 from study.workspace.layout import StudyFolder
 from study.workspace.records import Scores
-from study.workspace.stage import Stage, walk
+from study.workspace.stage import KINDS, Stage
 from study.workspace.store import Store
 
 Groups = Sequence[Sequence[Stage]]
-NODES_SECONDS = 2
+WAIT_SECONDS = 0.5
 
 
-class Engine(ExitStack):
-    """The cluster must fit the `expected` stages, and its nodes must have all the weights in `revisions`."""
+def allocate(provision: Provision, stage: Stage, nodes: Sequence[Node]) -> Allocation:
+    """Return the cores, GPUs and workers that the stage takes on these nodes."""
+    return provision.allocation(stage.kind, KINDS[stage.kind].runs_a_model, stage.batch_size, nodes)
+
+
+class Engine(ExitStack, ABC):
+    """Computes stages. A requester, such as a trial, opens groups of them, such as its folds, and hears how each ends.
+
+    The machines must fit the `expected` stages, and have all the weights in `revisions`.
+    """
 
     def __init__(
         self,
@@ -41,94 +44,71 @@ class Engine(ExitStack):
         say: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self.settings, self.store, self.folder, self.usage = settings, store, folder, usage
-        self.expected, self.say = expected, say
+        self.settings = settings
+        self.store = store
+        self.folder = folder
+        self.usage = usage
+        self.expected = expected
         self.revisions = revisions
-        self.fitting: set[tuple[str, int]] = set()
-        """The kinds and batch sizes of the stages that are known to fit the cluster."""
-        self.name = f"broker-{uuid.uuid4().hex}"
-        self.broker: Any = None
-        self.provision: Provision | None = None
+        self.say = say
         self.nodes: list[Node] = []
-        self.is_elastic, self.nodes_read_at = False, 0.0
+        self._unread: dict[str, list[Outcome]] = defaultdict(list)
 
-    def start(self) -> Provision:
-        if self.provision is None:
-            self.enter_context(ray_session(self.settings.resources.address))
-            provision = provide(self.settings.resources, self.settings.splits.folds, self.say)
-            self._require_room(provision, self.expected)
-            cuda = uses_cuda(provision, self.say)
-            require_shared(self.folder.path)
-            require_weights(self.revisions)
-            self.is_elastic, self.nodes = supply.is_elastic(), supply.nodes()
-            actor = ray.remote(Broker).options(
-                name=self.name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=supply.beside_me()
-            )
-            self.broker = actor.remote(self.store, self.folder.scratch, provision, self.nodes, cuda)
-            self.provision = provision
-            self.callback(self._stop)
-        return self.provision
+    @property
+    @abstractmethod
+    def supply(self) -> float:
+        """How much load to keep ready, where 1 fills the machines."""
 
+    @abstractmethod
     def load(self, stage: Stage) -> float:
-        """The share of the cluster, as it is now, that the stage would take."""
-        return allocate(self.start(), stage, self.nodes).load(self.nodes)
+        """Return the share of the machines, as they are now, that the stage would take."""
 
+    @abstractmethod
     def open(self, requester: str, group: int, stages: Sequence[Stage]) -> None:
-        # A stage that was not foreseen, and fits no node, would wait for ever.
-        self._require_room(self.start(), walk(stages, self.store.has).values())
-        self.broker.open.remote(requester, group, stages)
+        """Request these stages and all that they rest on. A later `poll` brings the outcome."""
 
+    @abstractmethod
     def dismiss(self, requester: str) -> None:
-        if self.broker:
-            self.broker.close.remote(requester)
+        """Drop the requester's open groups, and stop the stages that nobody else waits for."""
 
-    def poll(self) -> list[str]:
-        """Bring the usage up to date. Returns the places of the stages that have finished since the last poll."""
-        if not self.broker:
-            return []
-        if time.monotonic() - self.nodes_read_at > NODES_SECONDS:
-            self.nodes, self.nodes_read_at = supply.nodes(), time.monotonic()
-        news = ray.get(self.broker.news.remote(self.nodes))
+    @abstractmethod
+    def _next_news(self, seconds: float) -> News:
+        """Let the work advance, and return what has happened."""
+
+    def poll(self, seconds: float = WAIT_SECONDS) -> News:
+        """Return the news, and bring the usage up to date. Ray waits up to `seconds` for an outcome."""
+        news = self._next_news(seconds)
         for note in news.notes:
             self.say(note)
         self.usage.update(news.finished, news.running)
-        return news.finished
+        return news
 
     def ask(self, requester: str, groups: Groups) -> Callable[[], list[Scores]]:
-        """Start on whatever is missing. The function that is returned waits, and gives each group's scores."""
-        self.usage.claim(requester, [stage for group in groups for stage in group])
+        """Request whatever is missing. The function that is returned waits, and gives each group's scores."""
+        stages = list(itertools.chain(*groups))
+        self.usage.claim(requester, stages)
         missing = [index for index, group in enumerate(groups) if not all(map(self.store.has, group))]
         for index in missing:
             self.open(requester, index, groups[index])
 
         def answer() -> list[Scores]:
-            for index in range(len(missing)):
-                coming = self.broker.outcome.remote(requester, index)
-                while not ray.wait([coming], timeout=0.5)[0]:
-                    self.poll()
-                if (outcome := ray.get(coming)).error:
-                    self.dismiss(requester)
-                    if outcome.error == "InputError":
-                        raise InputError(outcome.message)
-                    raise StudyFailed(f"A stage of the {requester} failed: {outcome.error}: {outcome.message}")
+            for _ in missing:
+                self._require_success(self._next_outcome(requester))
             if missing:
-                self.poll()
-                self.usage.used(requester, [stage for group in groups for stage in group])
+                self.usage.used(requester, stages)
             return [scores_of(self.store, group) for group in groups]
 
         return answer
 
-    def _require_room(self, provision: Provision, stages: Iterable[Stage]) -> None:
-        sizes = {(stage.kind, stage.batch_size): stage for stage in stages if stage.kind != "pack"}
-        require_room(provision, [stage for size, stage in sizes.items() if size not in self.fitting], self.say)
-        self.fitting.update(sizes)
+    def _next_outcome(self, requester: str) -> Outcome:
+        while not self._unread[requester]:
+            for outcome in self.poll().outcomes:
+                self._unread[outcome.requester].append(outcome)
+        return self._unread[requester].pop(0)
 
-    def _stop(self) -> None:
-        cache = self.store.cache
-        with suppress(ray.exceptions.RayError):
-            ray.get(self.broker.stop.remote(), timeout=10)
-            self.usage.update(ray.get(self.broker.news.remote(self.nodes), timeout=10).finished, {})
-        ray.kill(self.broker)
-        self.broker = None
-        with suppress(ray.exceptions.RayError, OSError):
-            supply.on_every_node(cache.clear, seconds=10)
+    def _require_success(self, outcome: Outcome) -> None:
+        if outcome.error:
+            self.dismiss(outcome.requester)
+            if outcome.error == "InputError":
+                raise InputError(outcome.message)
+            raise StudyFailed(f"A stage of the {outcome.requester} failed: {outcome.error}: {outcome.message}")

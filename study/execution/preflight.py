@@ -8,7 +8,7 @@ from cluster import supply
 from cluster.resources import Allocation, Provision
 from search_spaces.errors import InputError, listing
 from search_spaces.resources import Resources
-from study.execution.broker import allocate
+from study.execution.engine import allocate
 from study.stages.weights import Revisions
 from study.workspace.files import Location, locate, write_json
 from study.workspace.stage import KINDS, Stage

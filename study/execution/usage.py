@@ -13,13 +13,19 @@ SAVE_SECONDS = 5
 
 
 class Usage:
+    """Keeps the ledger of one run."""
+
     def __init__(self, workspace: Workspace, store: Store, folder: StudyFolder, revision: Revision) -> None:
-        self.workspace, self.store, self.revision = workspace, store, revision
-        self.earlier_seconds = sum(own.seconds for own in folder.ledgers())
-        self.ledger, self.file = Ledger(), folder.new_ledger_file()
-        self.began, self.saved_at = time.monotonic(), 0.0
+        self.workspace = workspace
+        self.store = store
+        self.revision = revision
+        self.earlier_seconds = sum(ledger.seconds for ledger in folder.ledgers())
+        self.ledger = Ledger()
+        self.file = folder.new_ledger_file()
+        self.began = time.monotonic()
+        self.saved_at = 0.0
         self.work: dict[str, float] = {}
-        """Of every stage that has been claimed, by place."""
+        """The work of every stage that has been claimed, by id."""
         self.fresh: set[str] = set()
         self.counted: dict[str, set[str]] = defaultdict(set)
 
@@ -33,16 +39,16 @@ class Usage:
         needed = {str(stage): stage.work for stage in walk(stages).values()}
         with self.workspace.collecting():
             self.revision.save_needs(requester, sorted(needed))
-        for place in needed.keys() - self.work.keys():
-            self.store.forget(place)  # it may have been collected since it was last seen
+        for stage_id in needed.keys() - self.work.keys():
+            self.store.forget(stage_id)  # it may have been collected since it was last seen
         self.work |= needed
 
     def update(self, finished: Sequence[str], running: Mapping[str, Running]) -> None:
-        for place in finished:
-            tally = self.ledger.tally(kind_of(place))
+        for stage_id in finished:
+            tally = self.ledger.tally(kind_of(stage_id))
             tally.computed += 1
-            tally.seconds += self.store.facts(place)["seconds"]
-            tally.work += self.work.get(place, 0)
+            tally.seconds += self.store.facts(stage_id)["seconds"]
+            tally.work += self.work.get(stage_id, 0)
         self.fresh.update(finished)
         self.ledger.running = dict(running)
         if finished or time.monotonic() - self.saved_at > SAVE_SECONDS:
@@ -50,12 +56,12 @@ class Usage:
 
     def used(self, requester: str, stages: Iterable[Stage]) -> None:
         """A stage is reused by every requester but the first after it was computed, and spares all that it rests on."""
-        for place in set(map(str, walk(stages).values())) - self.counted[requester]:
-            self.counted[requester].add(place)
-            if place in self.fresh:
-                self.fresh.remove(place)
+        for stage_id in set(map(str, walk(stages).values())) - self.counted[requester]:
+            self.counted[requester].add(stage_id)
+            if stage_id in self.fresh:
+                self.fresh.remove(stage_id)
             else:
-                self.ledger.tally(kind_of(place)).reused += 1
+                self.ledger.tally(kind_of(stage_id)).reused += 1
 
     def save(self) -> None:
         self.saved_at = time.monotonic()

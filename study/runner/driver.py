@@ -2,31 +2,33 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError
 from search_spaces.settings import Settings
 from study.data.packing import pack
 from study.execution.engine import Engine
+from study.execution.executors import engine_class, new_sweep
 from study.execution.sweep import Sweep
 from study.execution.usage import Usage
 from study.runner.finalists import conclude
 from study.runner.plan import Plan, make_plan
 from study.runner.progress import Display
 from study.runner.resume import is_stale, resume
+from study.runner.tracking_switch import prepare_tracking
 from study.search.proposals import Search
 from study.stages.graph import Graph
-from study.tracking.tracker import Tracker, tracking_uri
 from study.workspace import files
 from study.workspace.arrays import IMAGES
 from study.workspace.former_keys import adopt_checkpoints
 from study.workspace.layout import StudyFolder, Workspace
 from study.workspace.locks import repeating
 from study.workspace.node_cache import NodeCache
-from study.workspace.records import StudyRecord
+from study.workspace.records import Configuration, StudyRecord
 from study.workspace.store import Store
 
 
@@ -40,16 +42,21 @@ class Driving:
     engine: Engine
 
 
-def drive(settings: Settings, defaults: Defaults, workspace: Workspace, display: Display) -> None:
-    uri = tracking_uri(settings, workspace)
+def drive(
+    settings: Settings, defaults: Defaults, workspace: Workspace, display: Display, callbacks: Sequence[Any] = ()
+) -> None:
+    """Run the sweep, and then score the finalists on the test patients."""
+    follow = prepare_tracking(settings, workspace, display.say)
     with driving(settings, defaults, workspace, display) as run:
-        search, engine, revision = run.search, run.engine, run.engine.usage.revision
-        tracker = Tracker(uri, settings, run.record, workspace, display.say)
+        search = run.search
+        engine = run.engine
+        revision = engine.usage.revision
+        sweep: Sweep = new_sweep(search, engine, revision, callbacks)
         # The engine ends first, so that the cluster is let go before the models are exported.
-        with tracker.following(search.configurations, engine.usage.ledger), engine, showing(run, display):
-            Sweep(search, engine, revision).run()
+        with follow(run.record, search.configurations, engine.usage.ledger), engine, showing(run, display):
+            sweep.run()
             conclude(settings, search.graph, search.configurations, engine, revision)
-        if not any(own.retry for own in search.configurations):
+        if not any(configuration.retry for configuration in search.configurations):
             files.remove(engine.folder.scratch)
 
 
@@ -61,6 +68,7 @@ def driving(
 
     With `as_it_was`, raises InputError if its scores no longer hold.
     """
+    new_engine = engine_class(settings.resources)
     workspace.require_writable()
     folder = workspace.study(settings.name)
     plan = make_plan(settings, workspace, download=True)
@@ -87,22 +95,27 @@ def driving(
                     "the same configurations are scored again from whatever stages still hold."
                 )
             usage = Usage(workspace, store, folder, folder.revision(record.revision))
-            usage.claim("images", [own[0] for own in plan.graph.packed.values()])
+            usage.claim("images", [stage for stage, *_ in plan.graph.packed.values()])
             # Until that claim, `study gc` was free to take them.
             usage.update(packed + pack_images(plan.graph, store, folder), {})
-            claimed = usage.revision.claimed()
-            for own in (own for own in configurations if not own.targets or str(own.number) not in claimed):
-                targets = plan.graph.targets(settings.configured(own.params))
-                usage.claim(str(own.number), itertools.chain(*targets))
-                own.targets = [list(map(str, stages)) for stages in targets]
-                usage.revision.save(own)
-            with Engine(settings, store, folder, usage, plan.work, plan.graph.revisions, display.say) as engine:
+            _claim_targets(configurations, plan, usage)
+            with new_engine(settings, store, folder, usage, plan.work, plan.graph.revisions, display.say) as engine:
                 try:
                     yield Driving(plan, record, Search(settings, plan.graph, configurations, store), engine)
                 finally:
                     usage.save()
         finally:
             store.cache.clear()
+
+
+def _claim_targets(configurations: Sequence[Configuration], plan: Plan, usage: Usage) -> None:
+    claimed = usage.revision.claimed()
+    for configuration in configurations:
+        if not configuration.targets or str(configuration.number) not in claimed:
+            targets = plan.graph.targets(plan.settings.configured(configuration.params))
+            usage.claim(str(configuration.number), itertools.chain(*targets))
+            configuration.targets = [list(map(str, stages)) for stages in targets]
+            usage.revision.save(configuration)
 
 
 def _tell_of_damaged_records(plan: Plan, folder: StudyFolder, display: Display) -> None:
@@ -116,6 +129,8 @@ def _tell_of_damaged_records(plan: Plan, folder: StudyFolder, display: Display) 
 
 @contextmanager
 def showing(run: Driving, display: Display) -> Iterator[None]:
+    """Show the run's progress for the length of the block."""
+
     def show() -> None:
         display.update(run.search.configurations, run.engine.usage.ledger)
 
@@ -128,8 +143,12 @@ def showing(run: Driving, display: Display) -> Iterator[None]:
 
 
 def pack_images(graph: Graph, store: Store, folder: StudyFolder) -> list[str]:
-    """On the driver and before Ray starts: only this machine needs the files, and a bad one costs no training."""
-    packed, faults = [], []
+    """Store the packs that are missing, and return their ids.
+
+    The driver does this before any other stage, so only this machine needs the files and a bad one costs no training.
+    """
+    packed = []
+    faults = []
     for stage, rows, preprocessing in graph.packed.values():
         if not store.is_sound(stage):
             started = time.monotonic()

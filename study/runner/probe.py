@@ -1,4 +1,4 @@
-"""A few real steps of each kind of stage, to learn its memory and its pace before paying for a study."""
+"""A few real steps of each kind of stage, to learn its memory and its pace before a study is run."""
 
 import itertools
 import uuid
@@ -9,7 +9,7 @@ from typing import Any
 
 from search_spaces.settings import Settings
 from study.data.cohort import Row
-from study.execution.engine import Engine
+from study.execution.executors import engine_class
 from study.execution.usage import Usage
 from study.runner.driver import pack_images
 from study.runner.finalists import final_stages
@@ -26,15 +26,16 @@ IMAGES_PER_GRADE = 8
 
 
 def probe(plan: Plan, say: Callable[[str], None]) -> dict[str, Any]:
-    """Runs on the study's own cluster, in a workspace inside the study's that is removed afterwards."""
+    """Measure each kind of stage with the study's own executor, in a workspace that is removed afterwards."""
+    new_engine = engine_class(plan.settings.resources)
     planned = defaultdict(list)
     for stage in plan.work:
         planned[_label(stage)].append(stage)
     parts = {name: _few(rows) for name, rows in plan.graph.division.parts.items()}
     graph = Graph(plan.settings, plan.graph.cohort, replace(plan.graph.division, parts=parts), plan.graph.revisions)
     chosen: dict[str, Stage] = {}
-    for own in plan.foreseen:
-        fold = FoldGraph(graph, _shortened(plan.settings.configured(own.params)), 0)
+    for configuration in plan.foreseen:
+        fold = FoldGraph(graph, _shortened(plan.settings.configured(configuration.params)), 0)
         for stage in walk(itertools.chain(*final_stages(fold))).values():
             if stage.kind != "pack" and _label(stage) in planned:
                 chosen.setdefault(_label(stage), stage)
@@ -46,7 +47,7 @@ def probe(plan: Plan, say: Callable[[str], None]) -> dict[str, Any]:
         pack_images(graph, store, folder)
         usage = Usage(workspace, store, folder, folder.revision(0))
         expected = list(walk(chosen.values()).values())
-        with Engine(plan.settings, store, folder, usage, expected, graph.revisions, say) as engine:
+        with new_engine(plan.settings, store, folder, usage, expected, graph.revisions, say) as engine:
             engine.ask("probe", [[stage] for stage in chosen.values()])()
         rows = {label: _projected(stage, store.facts(stage), planned[label]) for label, stage in sorted(chosen.items())}
     finally:
@@ -67,7 +68,7 @@ def _few(rows: Sequence[Row]) -> list[Row]:
 
 
 def _shortened(settings: Settings) -> Settings:
-    """Every size that decides memory stays."""
+    """Return settings with a few steps. Every size that decides memory stays."""
     count = max(4, settings.sampling.batch_size)
     steps = {f"{kind}.steps": STEPS for kind in ("csgan", "diffusion", "regressor")} | {"regressor.evaluations": 1}
     short = settings.configured(steps | {"augmentation.sequences": count, "diffusion.synthetic_per_grade": count})
@@ -77,9 +78,10 @@ def _shortened(settings: Settings) -> Settings:
 
 
 def _projected(stage: Stage, facts: dict[str, Any], planned: Sequence[Stage]) -> dict[str, Any]:
-    """The steady part grows with the planned work. The rest, such as loading weights, is paid once a stage."""
+    """The steady part grows with the planned work. The rest, such as loading weights, comes once a stage."""
     steady = min(facts.get("steady_seconds", facts["seconds"]), facts["seconds"]) if stage.work else 0
-    seconds = (facts["seconds"] - steady) * len(planned) + steady * sum(own.work for own in planned) / (stage.work or 1)
+    planned_work = sum(planned_stage.work for planned_stage in planned)
+    seconds = (facts["seconds"] - steady) * len(planned) + steady * planned_work / (stage.work or 1)
     hours = seconds * facts.get("workers", 1) / 3600
     is_on_gpu = facts.get("device", "cpu") != "cpu"
     return {

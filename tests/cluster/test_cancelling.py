@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import ray
+from ray import tune
 
 import study
 from study.workspace.files import read_json
@@ -45,7 +46,7 @@ def test_a_study_stops_when_its_baseline_fails_and_withdraws_the_training_that_w
         tables = ray.util.placement_group_table()
         trainings = [table for name, table in tables.items() if name not in earlier and len(table["bundles"]) == 2]
         assert [table["state"] for table in trainings] == ["REMOVED"]
-        monkeypatch.setattr("study.execution.engine.ray_session", None)
+        monkeypatch.setattr("study.execution.ray_engine.ray_session", None)
         with pytest.raises(study.StudyFailed, match=r"(?s)No baseline can complete.*diverged"):
             study.run("smoke", tmp_path, overrides, quiet=True)
     finally:
@@ -65,12 +66,12 @@ def test_a_failed_baseline_stops_nothing_while_the_search_can_bring_another(warm
 def test_a_trial_that_always_fails_is_replaced_twice_and_then_fails_its_configuration(warm_ray, tmp_path, monkeypatch):
     attempts = tmp_path / "attempts"
 
-    def broken(config):
+    def broken(config, broker_name):
         with attempts.open("a") as file:
-            print(config["number"], file=file)
+            print(int(tune.get_context().get_trial_name().partition("_")[2]), file=file)
         raise RuntimeError("no room on the head")
 
-    monkeypatch.setattr("study.execution.sweep.trial", broken)
+    monkeypatch.setattr("study.execution.tune_sweep.cross_validate", broken)
     with pytest.raises(study.StudyFailed, match="failed 3 times in a row: RuntimeError: no room on the head"):
         study.run("smoke", tmp_path / "workspace", ONE_FOLD | {"augmentation.source": "none"}, quiet=True)
     assert sorted(attempts.read_text().split()) == ["0"] * 3 + ["1"] * 3

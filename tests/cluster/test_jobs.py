@@ -231,7 +231,7 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     workers = workers_once_it_goes_on(workers)
     assert nodes.job("stop", job).returncode == 0
     log = nodes.ended(job)[1]
-    assert log.count("A csgan stage goes on after a fault") >= 2
+    assert log.count("A csgan stage resumes after a fault") >= 2
     assert "SIGTERM received" not in log
     stopped = statuses(study.load("smoke", workspace))
     assert stopped["study"] == stopped["training"] == ["KILLED"]

@@ -41,7 +41,7 @@ from tests.study.test_tracking import runs_of
 def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(
     command, monkeypatch, tmp_path, changes, message
 ):
-    monkeypatch.setattr("study.execution.engine.ray_session", None)
+    monkeypatch.setattr("study.execution.ray_engine.ray_session", None)
     code, out, errors = command("run", "smoke", *(word for own in changes for word in ("--set", own)))
     assert (code, out, errors.count("Error:")) == (2, "", 1)
     assert message in errors
