@@ -63,7 +63,7 @@ class Data(Section):
     dicom_ids: bool = True
     """Whether a DICOM file's Patient ID tells its patient."""
     largest_twin_group: Annotated[int, Field(ge=1)] | None = None
-    """Twins that would join more patients than this are taken for look-alikes, and join nobody."""
+    """A picture that more patients have than this is taken for look-alikes, and joins nobody."""
     grades: Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_GRADES)] | None = None
     """The grades' names from mild to severe. Needed only if they hold no numbers."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 256

@@ -64,6 +64,10 @@ def settings_class(spec: Spec) -> type[Section] | None:
     return None if isinstance(spec, MetricSpec) else spec.settings
 
 
+def generator_names() -> list[str]:
+    return [name for name, (spec, _) in COMPONENTS.items() if isinstance(spec, GeneratorSpec)]
+
+
 def read_plugins(entries: Sequence[str]) -> tuple[Plugin, ...]:
     """Read the source of the plug-ins that a study lists, each once."""
     plugins = {}

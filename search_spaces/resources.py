@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from search_spaces.components import GeneratorSpec
 from search_spaces.errors import did_you_mean
-from search_spaces.registry import COMPONENTS
+from search_spaces.registry import generator_names
 from search_spaces.section import Positive, Section, Weight
 from search_spaces.stage_kinds import STAGE_KINDS, trains_a_generator
 
@@ -62,7 +61,7 @@ class Resources(Section):
     @field_validator("stages", mode="before")
     @classmethod
     def _are_stages(cls, stages: Any) -> Any:
-        generators = [name for name, (spec, _) in COMPONENTS.items() if isinstance(spec, GeneratorSpec)]
+        generators = generator_names()
         kinds = [*generators, *STAGE_KINDS]
         for kind, needs in stages.items() if isinstance(stages, dict) else ():
             if kind not in kinds:
@@ -70,6 +69,10 @@ class Resources(Section):
             if kind not in generators and isinstance(needs, dict) and needs.get("workers"):
                 raise ValueError(f"{kind} runs in one process. Only {' and '.join(generators)} take workers.")
         return {} if stages is None else stages
+
+    def by_kind(self) -> dict[str, Needs]:
+        """Return the needs of every kind of stage."""
+        return {kind: self.of(kind) for kind in (*generator_names(), *STAGE_KINDS)}
 
     def of(self, kind: str) -> Needs:
         """Return this kind's needs, with the general ones filled in."""

@@ -33,7 +33,7 @@ class Progression:
 
 
 class Progressions:
-    """`sources` are the real images that the generator edits, if it does so. `grader` finds the level of an image to edit."""
+    """`sources` are the real images for a generator that edits. `grader` finds the level of an image to edit."""
 
     def __init__(
         self,

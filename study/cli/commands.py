@@ -58,13 +58,16 @@ def _working() -> AbstractContextManager[Any]:
 def init(
     preset: Annotated[str, typer.Argument(help="The preset to start from.")] = "cpu",
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("study.yaml"),
+    plugins: Annotated[
+        list[str] | None, typer.Option("--plugin", help="A plug-in to list, with its settings. May be repeated.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a commented study file."""
     from study.cli.template import study_file
     from study.workspace.outputs import explaining_write_errors
 
-    text = study_file(preset, output.stem)
+    text = study_file(preset, output.stem, plugins or [], output.parent)
     with explaining_write_errors(output, "Name another file with -o."), output.open("x", encoding="utf-8") as file:
         file.write(text)
     _answer(as_json, {"file": str(output)}, lambda: print(f"Wrote {output}. Edit it, then: study check {output}"))
@@ -214,7 +217,7 @@ def report(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path("report"),
     against: Annotated[str | None, typer.Option(help="Another study on the same folds, to compare with.")] = None,
     derived_pictures: Annotated[
-        bool, typer.Option("--derived-pictures", help="Include a csGAN's pictures, which are edited real images.")
+        bool, typer.Option("--derived-pictures", help="Include the pictures that are edited real images.")
     ] = False,
     workspace: WorkspacePath = None,
     as_json: Json = False,

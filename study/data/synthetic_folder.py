@@ -12,6 +12,7 @@ from study.data.cohort import Cohort, Row, read_distinct
 from study.data.folders import list_folder
 from study.data.folds import Division
 from study.data.inspection import for_each_image, inspect_file
+from study.data.rows import composed
 from study.data.tables import read_text
 from study.data.twins import twins_among
 from trainables.preprocessing import Preprocessing
@@ -48,7 +49,8 @@ class SyntheticFolder:
         if any(IN_A_SEQUENCE.fullmatch(file.stem) for file in files):
             rows, levels = self._sequences([file for file in files if file.name != OVERVIEW], as_sequences)
         else:
-            rows, levels = self._graded(), []
+            rows = list(self._graded())
+            levels = []
         self._require_no_copies(rows)
         return rows, levels if as_sequences else []
 
@@ -59,7 +61,7 @@ class SyntheticFolder:
         file = self.path / PATIENT_LIST
         if not file.is_file():
             raise self._fault(f"{file} is missing. List there, one a line, the patients behind the images.")
-        lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
+        lines = [composed(line.strip()) for line in read_text(file).splitlines() if line.strip()]
         behind = {line for line in lines if not line.startswith("#")}
         if not lines or (unknown := sorted(behind - set(self.division.assignment))):
             raise self._fault(

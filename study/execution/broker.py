@@ -16,7 +16,7 @@ from cluster.launch import train_on_workers
 from cluster.reservation import reserved
 from cluster.resources import Allocation, Node, Provision
 from cluster.supply import beside_me
-from search_spaces.resources import GENERATORS
+from search_spaces.stage_kinds import trains_a_generator
 from study.execution.engine import allocate
 from study.execution.news import Journal, News
 from study.stages.job import Job
@@ -148,7 +148,7 @@ class Broker:
             job, gpu_share=allocation.gpus, on_progress=lambda share, curve: me.progress.remote(stage_id, share, curve)
         )
         # One CPU worker runs the same loop in a warm process, and spares Ray Train's start-up.
-        if stage.kind not in GENERATORS or (allocation.workers == 1 and not allocation.gpus):
+        if not trains_a_generator(stage.kind) or (allocation.workers == 1 and not allocation.gpus):
             task: Any = compute_on_gpu if allocation.gpus else compute
             return await _finish(
                 task.options(name=stage.kind, num_cpus=allocation.cpus, num_gpus=allocation.gpus).remote(job)

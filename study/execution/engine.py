@@ -9,13 +9,14 @@ from contextlib import ExitStack
 from cluster.resources import Allocation, Node, Provision
 from search_spaces.errors import InputError, StudyFailed
 from search_spaces.settings import Settings
+from search_spaces.stage_kinds import stage_kind
 from study.execution.news import News, Outcome
 from study.execution.usage import Usage
 from study.stages.scores import scores_of
 from study.stages.weights import Revisions
 from study.workspace.layout import StudyFolder
 from study.workspace.records import Scores
-from study.workspace.stage import KINDS, Stage
+from study.workspace.stage import Stage
 from study.workspace.store import Store
 
 Groups = Sequence[Sequence[Stage]]
@@ -24,7 +25,7 @@ WAIT_SECONDS = 0.5
 
 def allocate(provision: Provision, stage: Stage, nodes: Sequence[Node]) -> Allocation:
     """Return the cores, GPUs and workers that the stage takes on these nodes."""
-    return provision.allocation(stage.kind, KINDS[stage.kind].runs_a_model, stage.batch_size, nodes)
+    return provision.allocation(stage.kind, stage_kind(stage.kind).runs_a_model, stage.batch_size, nodes)
 
 
 class Engine(ExitStack, ABC):

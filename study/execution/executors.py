@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from search_spaces.errors import InputError
-from search_spaces.resources import GENERATORS, Resources
+from search_spaces.resources import Resources
 from study.execution.engine import Engine
 from study.execution.inline import InlineEngine
 from study.execution.sweep import Sweep
@@ -49,9 +49,8 @@ def require_honoured(resources: Resources, callbacks: Sequence[Any] = ()) -> Non
         "resources.address is set": resources.address is not None,
         "resources.logical_gpus is true": resources.logical_gpus,
     }
-    for kind in GENERATORS:
-        workers = resources.of(kind).workers
-        needing_ray[f"resources: {kind} has {workers} workers"] = workers not in (1, "auto")
+    for kind, needs in resources.by_kind().items():
+        needing_ray[f"resources: {kind} has {needs.workers} workers"] = needs.workers not in (1, "auto")
     for request, is_made in needing_ray.items():
         if is_made:
             raise InputError(

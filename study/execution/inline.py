@@ -11,12 +11,13 @@ from cluster.cores import usable_cores
 from cluster.faults import Attempts
 from cluster.resources import Provision
 from search_spaces.errors import InputError
+from search_spaces.stage_kinds import stage_kind
 from study.execution.engine import Engine, allocate
 from study.execution.news import Journal, News
 from study.search.fold_planner import missing_stages, ready_stages
 from study.stages.job import Job
 from study.workspace.records import Curve
-from study.workspace.stage import KINDS, Stage
+from study.workspace.stage import Stage
 from study.workspace.store import Damaged
 
 
@@ -63,9 +64,8 @@ class InlineEngine(Engine):
 
         resources = self.settings.resources
         has_gpu = torch.cuda.is_available()
-        for kind in KINDS.keys() - {"pack"}:
-            needs = resources.of(kind)
-            if needs.gpus and KINDS[kind].runs_a_model and not has_gpu:
+        for kind, needs in resources.by_kind().items():
+            if needs.gpus and stage_kind(kind).runs_a_model and not has_gpu:
                 raise InputError(
                     f"resources: gpus is {needs.gpus:g}, but PyTorch {torch.__version__} finds no GPU. Check with "
                     "nvidia-smi that this machine sees a card, or set it to 0."

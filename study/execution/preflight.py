@@ -1,17 +1,20 @@
 """What is checked of a cluster before it is given any work."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from cluster import supply
 from cluster.resources import Allocation, Provision
 from search_spaces.errors import InputError, listing
+from search_spaces.plugin_source import Plugin
+from search_spaces.registry import load_components
 from search_spaces.resources import Resources
+from search_spaces.stage_kinds import stage_kind
 from study.execution.engine import allocate
 from study.stages.weights import Revisions
 from study.workspace.files import Location, locate, write_json
-from study.workspace.stage import KINDS, Stage
+from study.workspace.stage import Stage
 
 Say = Callable[[str], None]
 
@@ -21,7 +24,7 @@ def provide(resources: Resources, folds: int, say: Say) -> Provision:
 
     The stages foreseen have no say in this, since the search may come to others.
     """
-    shares = {name: resources.of(name).gpus for name, kind in KINDS.items() if kind.runs_a_model}
+    shares = {kind: needs.gpus for kind, needs in resources.by_kind().items() if stage_kind(kind).runs_a_model}
     one_gpu = Allocation(cpus=1, gpus=1)
     has_gpus = any(share != 0 for share in shares.values()) and _can_have(one_gpu, say)
     provision = Provision(resources, folds, has_gpus)
@@ -86,6 +89,23 @@ def require_weights(revisions: Revisions) -> None:
         raise InputError(
             "Some nodes lack weights that the study needs. Give every node the same HF_HOME, and the same folders of "
             f"weights.{listing(faults)}"
+        )
+
+
+def require_plugins(plugins: Sequence[Plugin]) -> None:
+    """Raise InputError if a plug-in cannot be imported on some node that could run a stage."""
+
+    def fault_here() -> str | None:
+        try:
+            load_components(plugins)
+        except InputError as error:
+            return str(error)
+        return None
+
+    if plugins and (faults := [f"{node}: {fault}" for node, fault in supply.on_every_node(fault_here) if fault]):
+        raise InputError(
+            "A plug-in's own files travel with the study, but the libraries that it imports must be installed on every "
+            f"node. These nodes cannot import it:{listing(faults)}"
         )
 
 

@@ -14,7 +14,7 @@ from cluster.session import ray_session
 from study.execution.broker import Broker
 from study.execution.engine import Engine, allocate
 from study.execution.news import News
-from study.execution.preflight import provide, require_room, require_shared, require_weights, uses_cuda
+from study.execution.preflight import provide, require_plugins, require_room, require_shared, require_weights, uses_cuda
 from study.workspace.stage import Stage, walk
 
 NODES_SECONDS = 2
@@ -44,6 +44,7 @@ class RayEngine(Engine):
             cuda = uses_cuda(provision, self.say)
             require_shared(self.folder.path)
             require_weights(self.revisions)
+            require_plugins(self.settings.loaded_plugins)
             self._is_elastic = supply.is_elastic()
             self.nodes = supply.nodes()
             actor = ray.remote(Broker).options(

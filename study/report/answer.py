@@ -5,12 +5,14 @@ from collections import Counter
 from analysis import figures
 from analysis.document import Block, Picture
 from analysis.tables import Table
+from search_spaces.metrics import GRADING_METRICS
 from study.report.cells import interval, score_rows, setting_text
 from study.results.best import Best
 from study.results.comparison import compare
 from study.results.stored_study import StoredStudy
+from study.stages.scores import plugin_metrics
 
-GRADING = ("qwk", "f1", "precision", "recall", "accuracy", "mae", "rmse")
+GRADING = tuple(spec.name for spec in GRADING_METRICS)
 
 
 def so_far(result: StoredStudy) -> str:
@@ -26,7 +28,7 @@ def section(result: StoredStudy, best: Best | None) -> list[Block]:
     blocks: list[Block] = [*best.cautions()]
     if best.params:
         blocks.append(f"The winner, chosen on validation patients: {_winning_settings(best)}.")
-    test_metrics = dict.fromkeys([*result.settings.objectives, *GRADING[:2], "mae"])
+    test_metrics = dict.fromkeys([*result.settings.objectives, *GRADING[:2], "mae", *plugin_metrics(result.settings)])
     caption = "Mean ± deviation over folds. The winner's validation score is flattered by its having been chosen."
     blocks.append(Table("scores", caption, score_rows(best, test_metrics)))
     return blocks + _differences(best)

@@ -11,6 +11,7 @@ from analysis import figures
 from analysis.cross_validation import Summary
 from analysis.document import Block, Picture
 from analysis.tables import Table
+from search_spaces.diffusion import SYNTHETIC_SOURCE
 from search_spaces.metrics import CONSISTENCY, QUALITY
 from study.report.cells import short_heading, spread
 from study.results.best import Best
@@ -45,10 +46,10 @@ def section(best: Best, derived_pictures: bool) -> list[Block]:
     blocks += _table(
         "memorisation", caption, entries, ("memorised_share", "training_distance", "training_distance/unseen")
     )
-    if any(_mixes_csgan_images(entry) for entry in entries.values()):
+    if any(map(_mixes_in_our_own_images, entries.values())):
         blocks.append(
             "A departure from the ordinal-diffusion paper: the synthetic images mixed into diffusion training come "
-            "from each fold's own csGAN, where the paper used StyleGAN2-ADA."
+            f"from each fold's own {SYNTHETIC_SOURCE}, where the paper used StyleGAN2-ADA."
         )
     return blocks
 
@@ -100,7 +101,8 @@ def _table(name: str, caption: str, entries: Mapping[str, Entry], metrics: Seque
     return [Table(name, caption, rows)] if rows else []
 
 
-def _mixes_csgan_images(entry: Entry) -> bool:
+def _mixes_in_our_own_images(entry: Entry) -> bool:
     settings = entry.settings()
-    is_diffusion, diffusion = settings.augmentation.source == "diffusion", settings.diffusion
+    is_diffusion = settings.augmentation.source == "diffusion"
+    diffusion = settings.diffusion
     return is_diffusion and diffusion.synthetic_ratio > 0 and not diffusion.synthetic_folder

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from search_spaces.components import GeneratorSpec
 from search_spaces.settings import Settings
 from study.data.cohort import Row
 from study.execution.executors import engine_class
@@ -70,7 +71,8 @@ def _few(rows: Sequence[Row]) -> list[Row]:
 def _shortened(settings: Settings) -> Settings:
     """Return settings with a few steps. Every size that decides memory stays."""
     count = max(4, settings.sampling.batch_size)
-    steps = {f"{kind}.steps": STEPS for kind in ("csgan", "diffusion", "regressor")} | {"regressor.evaluations": 1}
+    trained = (*settings.specs(GeneratorSpec), "regressor")
+    steps = {f"{kind}.steps": STEPS for kind in trained} | {"regressor.evaluations": 1}
     short = settings.configured(steps | {"augmentation.sequences": count, "diffusion.synthetic_per_grade": count})
     judges = tuple(judge | {"steps": STEPS, "evaluations": 1} for judge in short.evaluation.judges)
     evaluation = short.evaluation.model_copy(update={"sequences": count, "step": 1.0, "judges": judges})

@@ -28,7 +28,7 @@ def incomparable_changes(record: StudyRecord, configurations: Sequence[Configura
     old = Settings(**record.settings)
     before = flatten(old.to_store())
     after = flatten(settings.to_store())
-    free = FREE + (("evaluation.",) if settings.families == ["grading"] else ("evaluation.metrics",))
+    free: tuple[str, ...] = FREE + (("evaluation.",) if settings.families == ["grading"] else ("evaluation.metrics",))
     free += tuple(f"{section}.{name}" for section, kind in MODEL_SECTIONS.items() for name in kind.memory_only)
     # No score so far came from the component of a new plug-in.
     free += tuple(f"{name}." for name in settings.components.keys() - old.components.keys())

@@ -32,10 +32,11 @@ def _may_bring_another(search: Search, baselines: list[Configuration]) -> bool:
     if search.is_over or len(search.searched) >= search.settings.search.most_trials:
         return False
     space = search.settings.search.space
+    is_about_the_grader = search.settings.is_about_the_grader
     # A setting with a condition may enter a later baseline, though it is in none of these.
-    if any(name.startswith("regressor.") and condition(dimension) for name, dimension in space.items()):
+    if any(is_about_the_grader(name) and condition(dimension) for name, dimension in space.items()):
         return True
-    swept = {name: space[name] for name in baselines[0].params if name.startswith("regressor.") and name in space}
+    swept = {name: space[name] for name in baselines[0].params if is_about_the_grader(name) and name in space}
     if not is_finite(swept):
         return True
     points = math.prod(len(landmarks(name, dimension)) for name, dimension in swept.items())

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from search_spaces.components import GeneratorSpec
 from search_spaces.errors import InputError
-from search_spaces.resources import GENERATORS
 from search_spaces.settings import Settings
 from search_spaces.space import Params, Range, landmarks
+from search_spaces.stage_kinds import trains_a_generator
 from study.stages.graph import FoldGraph, Graph
 from study.workspace.records import Configuration
 from study.workspace.stage import Stage, digest, walk
@@ -22,7 +23,8 @@ class GeneratorBudget:
 
     def __init__(self, settings: Settings, graph: Graph, is_stored: Callable[[Stage], bool]) -> None:
         self.settings, self.graph, self.is_stored = settings, graph, is_stored
-        self.costly = [name for name in settings.search.space if name.startswith((*GENERATORS, "augmentation.source"))]
+        about_generators = ("augmentation.source", *(f"{name}." for name in settings.specs(GeneratorSpec)))
+        self.costly = [name for name in settings.search.space if name.startswith(about_generators)]
         self.values: dict[str, Params] = {}
         self.tried: dict[str, list[Configuration]] = defaultdict(list)
         self.paid = 0
@@ -94,6 +96,6 @@ class GeneratorBudget:
             wanted = FoldGraph(self.graph, self.settings.configured(params), 0).objective()
         except InputError:
             return "", [], []
-        trainings = [stage for stage in walk(wanted).values() if stage.kind in GENERATORS]
-        rest = list(walk(wanted, lambda stage: stage.kind in GENERATORS).values())
+        trainings = [stage for stage in walk(wanted).values() if trains_a_generator(stage.kind)]
+        rest = list(walk(wanted, lambda stage: trains_a_generator(stage.kind)).values())
         return digest(sorted(map(str, trainings))), trainings, rest

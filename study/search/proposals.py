@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 
 from search_spaces.errors import InputError
-from search_spaces.resources import GENERATORS
+from search_spaces.registry import generator_names
 from search_spaces.settings import Settings
 from search_spaces.space import Params, grid, is_finite
 from study.search.candidates import Candidates
@@ -77,7 +77,9 @@ class Search:
         if self.settings.metric.family == "grading":
             about_lists = ("regressor.listnet_weight", "regressor.lists")
             kept = {
-                name: own for name, own in params.items() if name.startswith("regressor.") and name not in about_lists
+                name: own
+                for name, own in params.items()
+                if self.settings.is_about_the_grader(name) and name not in about_lists
             }
             self._add("baseline", None, kept | BASELINE)
 
@@ -135,7 +137,7 @@ def arm_candidates(settings: Settings, name: str) -> list[Params]:
 
 def _stored_generators(store: Store) -> Iterator[Params]:
     """The settings of every generator in the store, by dotted name."""
-    for kind in GENERATORS:
+    for kind in generator_names():
         for place in filter(store.has, store.stage_ids(kind)):
             settings = store.facts(place)["reads"]["settings"]
             yield {f"{kind}.{name}": value for name, value in settings.items()} | {"augmentation.source": kind}

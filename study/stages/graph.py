@@ -203,7 +203,8 @@ class FoldGraph:
         settings = self.settings.diffusion
         unread = {"pretrained", "vae", "synthetic_folder", "synthetic_per_grade"}
         unread |= NEW_UNET_ONLY if settings.pretrained else {"patch"} if settings.vae else set()
-        reads = self._training(keyed_settings(settings, unread)) | {"memory": memory_settings(settings)}
+        reads = self._training(keyed_settings(settings, unread))
+        reads["memory"] = memory_settings(settings)
         reads["shape"] = [self.graph.cohort.preprocessing.size, self.graph.cohort.preprocessing.channels]
         if settings.pretrained:
             reads["unet"] = unet = Weights("diffusion.pretrained", "unet", settings.pretrained)
@@ -305,7 +306,8 @@ class FoldGraph:
         weights = Weights(f"evaluation.{family}", family, getattr(self.settings.evaluation, family))
 
         def features(stages: Sequence[Stage]) -> list[Stage]:
-            return [self._stage("features", {"family": family, "weights": weights}, images=[stage]) for stage in stages]
+            network = {"family": family, "weights": weights}
+            return [self._stage("features", network, images=[stage]) for stage in stages]
 
         generated = self.evaluated(step=1, anew=anew)
         reads = {"family": family, "most": self.settings.evaluation.sequences, "grades": part.grades}
@@ -330,8 +332,8 @@ class FoldGraph:
 def require_generator(settings: Settings) -> None:
     of_generators = [name for name in settings.objectives if METRICS[name].family != "grading"]
     if of_generators and not settings.generator:
+        generators = " or ".join(settings.specs(GeneratorSpec))
         raise InputError(
             f"objective: {of_generators[0]} measures a generator, but augmentation.source is "
-            f"{settings.augmentation.source}. Use {' or '.join(settings.specs(GeneratorSpec))}, or an objective such as "
-            "qwk."
+            f"{settings.augmentation.source}. Use {generators}, or an objective such as qwk."
         )

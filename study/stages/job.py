@@ -91,7 +91,7 @@ class Job:
         return [self.store.open(stage) for stage in self.stage.inputs.get(name, ())]
 
     def images(self, name: str) -> list[np.ndarray]:
-        """Return an input's images, a pack's or those of sequences, as arrays (image, height, width, channel)."""
+        """Return the images of an input's packs or sequences, as arrays (image, height, width, channel)."""
         return [array.reshape(-1, *array.shape[-3:]) for array in map(open_array, self.folders(name))]
 
     def graded(self, name: str = "train") -> Graded:
@@ -109,7 +109,7 @@ class Job:
 
     @contextmanager
     def result(self, scores: dict[str, float] | None = None, **facts: Any) -> Iterator[Path]:
-        """Yield a folder to fill. `facts` replace what was measured, as `precision` does where the model chose another."""
+        """Yield a folder to fill. `facts` replace what was measured, such as a precision that the model changed."""
         with self.store.writing(self.stage, self.scratch) as (out, recorded):
             yield out
             if scores is not None:

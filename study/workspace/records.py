@@ -138,7 +138,7 @@ class Finalist(BaseModel):
     regressors: list[str]
     generators: list[str | None]
     sources: list[list[str]]
-    """The training packs, whose images a csGAN translates."""
+    """The training packs, whose images a generator may edit."""
     tested: list[list[str]] = []
     """The stages that hold the test scores."""
     gains: dict[str, Gain] = {}

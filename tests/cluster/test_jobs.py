@@ -35,9 +35,9 @@ def nodes(tmp_path_factory):
         assert until(own.is_idle)
 
 
-def submit(nodes, workspace, overrides, *options, command=("study",)):
+def submit(nodes, workspace, overrides, *options, command=("study",), study="smoke"):
     job = uuid.uuid4().hex
-    words = [*command, "run", "smoke", "--workspace", str(workspace), *sets(overrides)]
+    words = [*command, "run", study, "--workspace", str(workspace), *sets(overrides)]
     done = nodes.job("submit", "--no-wait", "--submission-id", job, *options, "--", *words)
     assert done.returncode == 0, done.stdout + done.stderr
     return job
@@ -113,6 +113,49 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
     assert study.gc(bucket)["unneeded"] == {}
     with pytest.raises(study.InputError, match="needs a tracking server"):
         study.run("smoke", bucket)
+
+
+PLUGGED_IN = """
+extends: smoke
+plugins: [mean_image, ordinal_focal, linear_kappa]
+objective: linear_kappa
+splits: {folds: 1}
+augmentation: {source: mean_image}
+mean_image: {steps: 5}
+regressor: {loss: ordinal_focal}
+evaluation: {metrics: []}
+resources: {gpus: 0}
+search:
+  sampler: grid
+  space:
+    mean_image.noise: [0.1, 0.3]
+    ordinal_focal.gamma: [0, 2]
+    regressor.checkpoint_metric: [qwk, linear_kappa]
+"""
+
+
+def test_the_example_plugins_are_swept_in_a_job(nodes, tmp_path, monkeypatch):
+    project = shutil.copytree(ROOT / "examples", tmp_path / "project", ignore=shutil.ignore_patterns("__pycache__"))
+    (project / "own.yaml").write_text(PLUGGED_IN)
+    workspace = tmp_path / "workspace"
+    succeeds(nodes, submit(nodes, workspace, {}, "--working-dir", str(project), study="own.yaml"))
+    monkeypatch.chdir(project)
+    result = study.load("own", workspace)
+    status = result.status()
+    assert [entry["state"] for entry in status["configurations"]] == ["complete"] * 8
+    assert (status["stages"]["mean_image"]["computed"], status["stages"]["regressor"]["computed"]) == (2, 12)
+    assert len(runs_of(result)["configuration"]) == 12
+
+
+def test_a_plugin_that_some_node_cannot_import_is_refused_before_any_training(nodes, tmp_path):
+    (tmp_path / "project").mkdir()
+    fails_on_workers = "import sys\nif 'study' not in sys.argv[0]:\n    import absent_library\n"
+    source = (ROOT / "examples" / "linear_kappa.py").read_text() + fails_on_workers
+    (tmp_path / "project" / "mine.py").write_text(source)
+    overrides = ONE | {"plugins": "[mine]"}
+    status, log = nodes.ended(submit(nodes, tmp_path / "w", overrides, "--working-dir", str(tmp_path / "project")))
+    assert status == "FAILED" and "These nodes cannot import it" in log and "absent_library" in log
+    assert not list(tmp_path.glob("w/store/regressor"))
 
 
 def test_a_request_that_can_never_fit_is_refused_with_need_against_supply(nodes, tmp_path):

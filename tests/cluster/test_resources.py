@@ -1,12 +1,10 @@
-from typing import get_args
-
 import pytest
 
 from cluster.resources import Allocation, Node, Provision
 from search_spaces.errors import InputError
-from search_spaces.resources import Resources, StageKind
+from search_spaces.resources import Resources
+from search_spaces.stage_kinds import STAGE_KINDS
 from search_spaces.study_file import load_settings
-from study.workspace.stage import KINDS
 
 CARDS = [Node(0, 0), Node(16, 2), Node(16, 2)]
 
@@ -37,7 +35,7 @@ def test_auto_workers_divide_the_batch_and_leave_room_for_every_fold(cards, work
 
 
 def test_every_kind_of_stage_that_ray_runs_can_be_given_needs():
-    assert set(get_args(StageKind)) == set(KINDS) - {"pack"}
+    assert set(Resources().by_kind()) >= {"csgan", "diffusion", *STAGE_KINDS}
 
 
 @pytest.mark.parametrize(

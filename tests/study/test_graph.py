@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from search_spaces.errors import InputError
-from search_spaces.space import SWEEPABLE
+from search_spaces.space import sweepable
 from search_spaces.study_file import load_settings
 from study.runner.finalists import final_stages
 from study.runner.plan import checked_graph
@@ -74,7 +74,8 @@ def test_a_setting_changes_only_the_stages_below_it(graph, name, value, kinds):
 
 
 def test_every_numeric_setting_reaches_a_key(graph):
-    numbers = {name: v for name in SWEEPABLE if type(v := graph.settings.value(name)) in (int, float)}
+    ours = [name for name in sweepable() if hasattr(graph.settings, name.partition(".")[0])]
+    numbers = {name: v for name in ours if type(v := graph.settings.value(name)) in (int, float)}
     del numbers["sampling.batch_size"]
     for name, value in numbers.items():
         other = (

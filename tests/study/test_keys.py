@@ -6,10 +6,9 @@ import pytest
 from pydantic import create_model
 
 import study
-from analysis import grading
-from search_spaces import metrics, study_file
+from search_spaces import study_file
 from search_spaces.defaults import later_settings
-from search_spaces.space import MODEL_SECTIONS
+from search_spaces.registry import MODEL_SECTIONS
 from search_spaces.study_file import load_settings
 from study.runner.finalists import final_stages
 from study.runner.plan import checked_graph
@@ -28,7 +27,7 @@ PINNED = {
     "sequences": "a53dead0",
     "umap": "04198c12",
 }
-FIRST_DEFAULTS = {}
+FIRST_DEFAULTS = {"regressor.loss": "mse"}
 """Those of the models' settings that release 0.2.0 did not have. Add to them, and never change one."""
 
 
@@ -81,14 +80,17 @@ def test_only_the_solver_whose_steps_were_mended_has_a_new_version(tiny_weights)
     assert [versions(*case) for case in cases] == [{None, 2}, {None}, {None}]
 
 
-def test_a_new_grading_metric_is_computed_from_stored_predictions(smoke, monkeypatch):
-    known = grading.grading_scores
-    monkeypatch.setitem(metrics.METRICS, "count", metrics.Metric("grading", True))
-    monkeypatch.setattr(grading, "grading_scores", lambda grades, *more: known(grades, *more) | {"count": len(grades)})
-    result = study.run("smoke", smoke.workspace.root, {"name": "counted", "search.space": {}}, quiet=True)
+def test_a_new_grading_metric_is_computed_from_stored_predictions(smoke, tmp_path):
+    plugin = tmp_path / "counting.py"
+    plugin.write_text(
+        "from study.plugins import MetricSpec, register\n"
+        "register(MetricSpec(name='images', maximise=True, score=lambda grades, *_: len(grades)))"
+    )
+    overrides = {"name": "counted", "search.space": {}, "plugins": [str(plugin)]}
+    result = study.run("smoke", smoke.workspace.root, overrides, quiet=True)
     sizes = [len(result.membership.parts[fold.validation].grades) for fold in result.membership.folds]
-    assert result.searched[0].values("count") == sizes
-    assert result.best().test["count"]["mean"] == len(result.membership.parts["test"].grades)
+    assert result.searched[0].values("images") == sizes
+    assert result.best().test["images"]["mean"] == len(result.membership.parts["test"].grades)
     assert result.status()["stages"]["regressor"]["computed"] == 0
 
 
