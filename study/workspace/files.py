@@ -115,6 +115,11 @@ def sizes(folder: Location) -> dict[str, int]:
     return {name.removeprefix(f"{folder.path}/"): details["size"] for name, details in found.items()}
 
 
+def is_present(path: Location) -> bool:
+    """Say whether a file or folder exists. On S3 it needs content, since some servers still list an emptied folder."""
+    return path.exists() if isinstance(path, Path) else any(sizes(path).values())
+
+
 def remove(folder: Location) -> None:
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)

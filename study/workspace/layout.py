@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel
 
 from search_spaces.errors import InputError, did_you_mean
-from study.workspace.files import Location, locate, read_json, write_json
+from study.workspace.files import Location, is_present, locate, read_json, write_json
 from study.workspace.locks import LEASES, Held, Lock
 from study.workspace.outputs import explaining_write_errors
 from study.workspace.records import Ablation, Conclusion, Configuration, Finalist, Ledger, Membership, StudyRecord
@@ -108,7 +108,7 @@ class Workspace:
         path = self.root / STUDIES / quote(name, safe=" ")
         if not StudyFolder(path).holds_a_study():
             for taken in (path / "work", path / "runs", path / "looks", path / "cache.json"):
-                if taken.exists():
+                if is_present(taken):
                     raise InputError(
                         f"{taken} was not written by ordinal-study, and the study {name!r} would replace or delete "
                         "what is there. Give the study another name, or give --workspace another folder."
@@ -162,9 +162,11 @@ class StudyFolder:
 
     def holds_a_study(self) -> bool:
         """Say whether the folder holds something that only a study writes."""
-        if (self.path / STUDY_RECORD).exists() or (self.path / f"{DRIVER_LOCK}{LEASES}").exists():
+        if (self.path / STUDY_RECORD).exists() or is_present(self.path / f"{DRIVER_LOCK}{LEASES}"):
             return True
-        return any(next(iter(self.path.glob(f"revision-*/{name}")), None) for name in ("census.json", "needs"))
+        return any(
+            is_present(path) for name in ("census.json", "needs") for path in self.path.glob(f"revision-*/{name}")
+        )
 
     @contextmanager
     def driving(self, is_last: bool = False) -> Iterator[None]:

@@ -246,7 +246,9 @@ def test_a_study_on_s3_is_listed_and_deleted(command, bucket):
         files.publish(untracked / name, on_s3 / name)
     assert listed(command, "--workspace", bucket)["untracked"]["state"] == "finished"
     assert command("delete", "untracked", "--yes", "--workspace", bucket)[0] == 0
-    assert files.sizes(workspace.root) == {}
+    assert not any(files.sizes(workspace.root).values())  # SeaweedFS lists an emptied folder, with no bytes
+    assert listed(command, "--workspace", bucket) == {}
+    assert workspace.study("untracked").state() == (None, [])
 
 
 def test_on_a_tracking_server_delete_waits_until_it_is_up_and_takes_this_studys_alone(command, tmp_path, monkeypatch):
