@@ -1,8 +1,7 @@
 """Read the cohort: every distinct image with its patient and grade, known by its content and not by its path."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from search_spaces.data import LIMUC_CROP, LIMUC_SIDE, PHANTOM, Data
 from search_spaces.errors import InputError, listing
 from study.data import phantom
 from study.data.exclusions import excluded
-from study.data.folders import FORMATS, list_folder
+from study.data.folders import FORMATS, has_picture_suffix, list_folder
 from study.data.grades import rank_grades, require_one_graded_level
-from study.data.inspection import Inspection, content_digest, for_each_image, inspect_file
+from study.data.inspection import Inspection, content_digest, digest_if_readable, for_each_image, inspect_content
 from study.data.manifest import list_manifest
 from study.data.masks import find_masks
 from study.data.patients import PatientFinder
@@ -22,7 +21,7 @@ from study.data.rows import Listed, Side
 from study.data.sets import Sets
 from study.data.twin_groups import TooManyTwins, join_patients, oversized_group
 from study.data.twins import find_twins, is_blank, twin_sets
-from trainables.decoding import UNREADABLE, read_image_file
+from trainables.decoding import is_dicom, read_image_file
 from trainables.preprocessing import Preprocessing
 from trainables.value_range import ValueRange
 
@@ -108,13 +107,14 @@ def read_distinct(data: Data, known: Mapping[str, Inspection] = {}) -> tuple[Coh
     images, excluded_images, skipped_files = _list_images(data)
     ranks, grades = rank_grades(images, data.grades)
     preprocessing = _preprocessing(data)
-    inspections = for_each_image(
-        lambda image: inspect_file(image.file, preprocessing, known), images, lambda image: image.origin
-    )
+    inspections, misnamed_dicoms = _inspect_images(images, preprocessing, known)
+    if misnamed_dicoms:
+        # Their Patient IDs count, and only reading the files has shown that they have any.
+        images, excluded_images, skipped_files = _list_images(data, misnamed_dicoms)
     rows = _make_rows(images, inspections, ranks)
 
     # A copy of an excluded file, wherever it lies, is the same file.
-    excluded_digests = set(for_each_image(_digest_if_readable, excluded_images))
+    excluded_digests = set(for_each_image(digest_if_readable, [image.file for image in excluded_images]))
     included = [row for row in rows if row.digest not in excluded_digests]
     copy_sets = _group_by_pixels(included)
     disputed = [copies for copies in copy_sets if len({row.grade for row in copies}) > 1]
@@ -143,8 +143,24 @@ def read_distinct(data: Data, known: Mapping[str, Inspection] = {}) -> tuple[Coh
     return cohort, [copies for copies in copy_sets if len(copies) > 1]
 
 
-def _make_rows(images: Sequence[Listed], inspections: Sequence[Inspection], ranks: Mapping[str, int]) -> list[Row]:
-    inspected = list(zip(images, inspections, strict=True))
+def _inspect_images(
+    images: Sequence[Listed], preprocessing: Preprocessing, known: Mapping[str, Inspection]
+) -> tuple[dict[Path, Inspection], set[Path]]:
+    """Return each file's inspection, and the DICOM files that are named as another format."""
+    misnamed_dicoms = set()
+
+    def inspect_image(image: Listed) -> tuple[Path, Inspection]:
+        content = read_image_file(image.file)
+        if is_dicom(content) and has_picture_suffix(image.file):
+            misnamed_dicoms.add(image.file)
+        return image.file, inspect_content(content, preprocessing, known)
+
+    inspections = dict(for_each_image(inspect_image, images, lambda image: image.origin))
+    return inspections, misnamed_dicoms
+
+
+def _make_rows(images: Sequence[Listed], inspections: Mapping[Path, Inspection], ranks: Mapping[str, int]) -> list[Row]:
+    inspected = [(image, inspections[image.file]) for image in images]
     names_and_digests = {(image.file.name, inspection.digest) for image, inspection in inspected}
     images_per_name = Counter(name for name, _ in names_and_digests)
     rows = []
@@ -205,7 +221,9 @@ def _phantom_cohort(data: Data) -> Cohort:
     return Cohort(sorted(rows, key=lambda row: row.digest), grades, _preprocessing(data))
 
 
-def _list_images(data: Data) -> tuple[list[Listed], list[Listed], dict[str, list[Path]]]:
+def _list_images(
+    data: Data, dicom_files: Collection[Path] = ()
+) -> tuple[list[Listed], list[Listed], dict[str, list[Path]]]:
     """Return the images with their patients and sets, those that `data.exclude` names, and other files by kind."""
     path = Path(data.path)
     sets = Sets(data.sets)
@@ -221,15 +239,23 @@ def _list_images(data: Data) -> tuple[list[Listed], list[Listed], dict[str, list
     if not images:
         raise InputError(f"data.path: {path} has no images. The formats read are {FORMATS}.")
 
-    patient_finder = PatientFinder(images, data)
+    # Masks are found first, since one whose image is excluded would pass for an image.
+    masks = set()
+    if path.is_dir() and data.masks != "include":
+        masks = find_masks([image.file for image in images], path)
+    patient_finder = PatientFinder(images, data, dicom_files)
     excluded_images = []
     if data.exclude:
-        excluded_indices = excluded(Path(data.exclude), images, root, patient_finder.patient_of)
+        excluded_indices = excluded(Path(data.exclude), images, root, patient_finder.patient_of, masks)
         excluded_images = [images[index] for index in excluded_indices]
         images = [image for index, image in enumerate(images) if index not in excluded_indices]
-    masks = set()
+        masks -= {image.file for image in excluded_images}
+    if masks and data.masks is None:
+        raise InputError(
+            f"{len(masks)} files are named like segmentation masks of the images beside them. Set data.masks: exclude "
+            f"if they are masks, or include if they are images to grade:{listing(sorted(masks), 5)}"
+        )
     if path.is_dir():
-        masks = _unwanted_masks(images, path, data)
         images = [image for image in images if image.file not in masks]
         images = sets.by_folders(images, path)
         if not data.grades:
@@ -237,24 +263,6 @@ def _list_images(data: Data) -> tuple[list[Listed], list[Listed], dict[str, list
     sets.require_all_met()
     skipped_files = {"masks": sorted(masks), "not images": other_files}
     return patient_finder.with_patients(images), excluded_images, skipped_files
-
-
-def _unwanted_masks(images: Sequence[Listed], root: Path, data: Data) -> set[Path]:
-    if data.masks == "include":
-        return set()
-    masks = find_masks([image.file for image in images], root)
-    if masks and data.masks is None:
-        raise InputError(
-            f"{len(masks)} files are named like segmentation masks of the images beside them. Set data.masks: exclude "
-            f"if they are masks, or include if they are images to grade:{listing(sorted(masks), 5)}"
-        )
-    return masks
-
-
-def _digest_if_readable(image: Listed) -> str | None:
-    with suppress(*UNREADABLE):
-        return content_digest(read_image_file(image.file))
-    return None
 
 
 def _with_channels(cohort: Cohort, channels: int | None) -> Cohort:
@@ -271,30 +279,46 @@ def _with_channels(cohort: Cohort, channels: int | None) -> Cohort:
 
 
 def _with_twins(cohort: Cohort, copy_sets: Sequence[Sequence[Row]], largest_group: int | None) -> Cohort:
-    """Group the patients who share a picture. Raises TooManyTwins if a group is too large to split around."""
-    shared = _pictures_of_several_patients(cohort.rows, copy_sets)
-    groups = join_patients(map(_patients_of, shared), largest_group)
+    """Group the patients who share a picture. Raises TooManyTwins if a group is too large to split around.
 
-    if largest_group is None and (patients := oversized_group(groups, [row.patient for row in cohort.rows])):
-        examples = [copies for copies in shared if copies[0].patient in patients]
+    A picture that more than `largest_group` patients have is taken for look-alikes, and joins nobody.
+    """
+    joining = []
+    look_alikes = []
+    for copies in _pictures_of_several_patients(cohort.rows, copy_sets):
+        if largest_group is not None and len(_patients_of(copies)) > largest_group:
+            look_alikes.append(copies)
+        else:
+            joining.append(copies)
+    groups = join_patients(map(_patients_of, joining))
+
+    if patients := oversized_group(groups, [row.patient for row in cohort.rows], largest_group):
+        examples = [copies for copies in joining if copies[0].patient in patients]
         examples.sort(key=len, reverse=True)
         raise TooManyTwins(
             f"Copies of the same pictures join {len(patients)} patients, who hold too many of the images to be kept on "
             "one side of a split. Correct their ids, or list the copies in data.exclude. If they only look alike, set "
-            "data.largest_twin_group to the most patients that true copies may join."
-            + listing([_name_all(copies[:3]) for copies in examples], 5),
+            f"data.largest_twin_group below {len(_patients_of(examples[0]))}, to the most patients that true copies of "
+            "one picture may join." + _list_examples(examples),
             [[row.inspection.thumbnail for row in copies] for copies in examples],
         )
-    joining = [copies for copies in shared if copies[0].patient in groups]
     twin_count = len({row.source for copies in joining for row in copies})
     notes = list(cohort.notes)
     if joining:
         notes.append(
             f"{twin_count} files show a picture that another patient has too. The {len(groups)} patients whom they "
-            f"join are kept together, in {len(set(groups.values()))} groups."
-            + listing([_name_all(copies[:3]) for copies in joining], 5)
+            f"join are kept together, in {len(set(groups.values()))} groups." + _list_examples(joining)
+        )
+    if look_alikes:
+        notes.append(
+            f"{len(look_alikes)} pictures each have more patients than data.largest_twin_group, so they are taken for "
+            "look-alikes and join nobody." + _list_examples(look_alikes)
         )
     return replace(cohort, groups=groups, twins=twin_count, notes=notes)
+
+
+def _list_examples(pictures: Sequence[Sequence[Row]]) -> str:
+    return listing([_name_all(copies[:3]) for copies in pictures], 5)
 
 
 def _pictures_of_several_patients(rows: Sequence[Row], copy_sets: Sequence[Sequence[Row]]) -> list[Sequence[Row]]:

@@ -45,15 +45,17 @@ def _limuc_patient(file: Path) -> str | None:
 
 def is_image_file(file: Path) -> bool:
     """Tell whether the file is an image. A volume counts too, so that reading it refuses it by name."""
-    return file.suffix.lower() in SUFFIXES or bool(volume_format(file.name)) or is_dicom_file(file)
+    return has_picture_suffix(file) or bool(volume_format(file.name)) or is_dicom_file(file)
+
+
+def has_picture_suffix(file: Path) -> bool:
+    """Tell whether the file is named as an image in another format than DICOM."""
+    return file.suffix.lower() in SUFFIXES
 
 
 def is_dicom_file(file: Path) -> bool:
-    """Tell whether the file is DICOM.
-
-    Hospitals export them under any name, such as `IM0001`, so a file of no known suffix is looked into.
-    """
-    if file.suffix.lower() in SUFFIXES or not file.is_file():
+    """Tell whether the file is DICOM. Hospitals export them under any name, such as `IM0001`, so it is looked into."""
+    if not file.is_file():
         return False
     with suppress(OSError), file.open("rb") as opened:
         return file.suffix.lower() in DICOM_SUFFIXES or is_dicom(opened.read(DICOM_MARK.stop))

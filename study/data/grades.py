@@ -12,7 +12,12 @@ from study.data.rows import Listed, plain
 ONE_NUMBER = re.compile(r"(?:[^\W\d_][^\d]*)?(\d+)(?:[.,]0+)?(?:[\s_-]*[^\W\d_][^\d]*|\s*\([^\d]*\))?")
 """This matches a label with one whole number, such as `2`, `2.0`, `Mayo 2` or `2 (moderate)`, and captures it."""
 
-GRADE_WORD = re.compile(r"\W*(grade|mayo|mes|kl|class|score|severity|stage|level)[\W_]*\d.*", re.IGNORECASE)
+GRADE_WORDS = "grade|mayo|mes|kl|class|score|severity|stage|level"
+GRADE_WORD = re.compile(rf"\W*({GRADE_WORDS})[\W_]*\d.*", re.IGNORECASE)
+SIGNED = re.compile(r"[\s_=:(][-\u2013]\d|[\u2212<>\u2264\u2265][\s=]*\d")
+"""This finds a minus or a comparison, as in `grade -1` and `grade >2`. The dash of `grade-1` is neither."""
+SUBGRADE = re.compile(r"[^\W\d_]|[\W_]+[^\W\d_]\b")
+"""This matches what follows the number in `2b` and `2 (b)`, but not in `2 (moderate)`."""
 
 
 def require_one_graded_level(root: Path, images: Sequence[Listed]) -> None:
@@ -45,8 +50,7 @@ def rank_among(label: str, names: Sequence[str]) -> int | None:
     if match := _one_number(label):
         # Neither "visit 2" nor "2b" is surely grade 2.
         begins_like_a_grade = GRADE_WORD.fullmatch(label) or match.start(1) == 0
-        letter_follows = _after_number(match)[:1].isalpha()
-        if begins_like_a_grade and not letter_follows:
+        if begins_like_a_grade and not _is_subgrade(match):
             spellings.append(str(int(match[1])))
     for spelling in spellings:
         if spelling in known:
@@ -56,12 +60,36 @@ def rank_among(label: str, names: Sequence[str]) -> int | None:
 
 def _one_number(label: str) -> re.Match[str] | None:
     """Match a label that holds one whole number. A spreadsheet's `2.00E+00` counts as 2."""
+    if SIGNED.search(label):
+        return None
     without_exponent = re.sub(r"^(\d(?:[.,]0+)?)E[+-]0+$", r"\1", label.strip()[:200], flags=re.IGNORECASE)
     return ONE_NUMBER.fullmatch(without_exponent)
 
 
 def _after_number(match: re.Match[str]) -> str:
     return match.string[match.end(1) :]
+
+
+def _is_subgrade(match: re.Match[str]) -> bool:
+    return bool(SUBGRADE.match(_after_number(match)))
+
+
+def _may_differ(first: re.Match[str], second: re.Match[str]) -> bool:
+    """Tell whether two labels with one number may be two grades, as `2` and `2b`, or `A1` and `B1`, may be.
+
+    Words that only one of them has make no difference, so `2`, `Mayo 2` and `2 (moderate)` are one grade.
+    """
+    if _is_subgrade(first) != _is_subgrade(second):
+        return True
+    pairs = zip(_letters_around_number(first), _letters_around_number(second), strict=True)
+    return any(letters and other_letters and letters != other_letters for letters, other_letters in pairs)
+
+
+def _letters_around_number(match: re.Match[str]) -> tuple[str, str]:
+    """Return the letters before the number, without words such as `grade`, and the letters after it."""
+    before = re.sub(rf"{GRADE_WORDS}|[\W_]", "", plain(match.string[: match.start(1)]))
+    after = re.sub(r"[\W\d_]", "", plain(_after_number(match)))
+    return before, after
 
 
 def rank_grades(images: Sequence[Listed], order: Sequence[str] | None) -> tuple[dict[str, int], list[str]]:
@@ -86,7 +114,7 @@ def _rank_as_listed(origins: Mapping[str, str], order: Sequence[str]) -> dict[st
 
 def _rank_by_number(origins: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
     numbers: dict[str, int] = {}
-    ending_by_number: dict[int, str] = {}
+    spellings_by_number: dict[int, dict[str, re.Match[str]]] = defaultdict(dict)
     for label, origin in sorted(origins.items()):
         if not (match := _one_number(label)):
             raise InputError(
@@ -94,10 +122,14 @@ def _rank_by_number(origins: Mapping[str, str]) -> tuple[dict[str, int], list[st
                 "'2' or 'Mayo 2', or list the grades from mild to severe in data.grades."
             )
         numbers[label] = int(match[1])
-        # "2a" and "2b" may well be two grades, where "2", "Mayo 2" and "2.0" are one.
-        ending = re.sub(r"[\W\d_]", "", _after_number(match)).casefold()
-        if ending and ending_by_number.setdefault(numbers[label], ending) != ending:
-            raise InputError(f"{origin}: {label!r} shares its number with another grade. List them all in data.grades.")
+        spellings = spellings_by_number[numbers[label]]
+        for other_label, other_match in spellings.items():
+            if _may_differ(match, other_match):
+                raise InputError(
+                    f"{origin}: {label!r} shares its number with {other_label!r}. Spell them alike if they are one "
+                    "grade, and otherwise list all the grades in data.grades."
+                )
+        spellings[label] = match
     scale = sorted(set(numbers.values()))
     if not 2 <= len(scale) <= MAX_GRADES:
         raise InputError(

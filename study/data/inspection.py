@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -43,11 +44,15 @@ class Inspection(NamedTuple):
 
 
 def inspect_file(file: Path, preprocessing: Preprocessing, known: Mapping[str, Inspection] = {}) -> Inspection:
-    """Inspect a file, decoding it unless its digest is `known`.
+    """Read a file and inspect it. Raises one of `UNREADABLE` if `preprocessing` could not use it."""
+    return inspect_content(read_image_file(file), preprocessing, known)
+
+
+def inspect_content(content: bytes, preprocessing: Preprocessing, known: Mapping[str, Inspection]) -> Inspection:
+    """Inspect a file's bytes, decoding them unless their digest is `known`.
 
     Raises one of `UNREADABLE` if `preprocessing` could not use it.
     """
-    content = read_image_file(file)
     digest = content_digest(content)
     if (inspection := known.get(digest)) is None:
         with decoded(content) as image:
@@ -94,6 +99,12 @@ def thumbnail(image: Image.Image) -> bytes:
 
 def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def digest_if_readable(file: Path) -> str | None:
+    with suppress(*UNREADABLE):
+        return content_digest(read_image_file(file))
+    return None
 
 
 def for_each_image(

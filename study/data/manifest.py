@@ -1,6 +1,7 @@
 """List the images of a table with the columns `path`, `patient` and `grade`, and perhaps `split`."""
 
 import itertools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from search_spaces.errors import InputError, listing
 from study.data.patients import NO_ID
 from study.data.rows import MAX_IMAGES, Listed, plain
 from study.data.sets import Sets, find_split_column
-from study.data.tables import WORKBOOKS, Rows, TableRow, readings
+from study.data.tables import OPEN_QUOTE, WORKBOOKS, Rows, TableRow, readings
 
 HEADER_WITHIN = 50
 """The header must be among this many first rows."""
@@ -68,7 +69,9 @@ def _read_rows(
         if plain(cells.get("patient", "")) in NO_ID:
             cells["patient"] = ""
         patient = cells.get("patient")
-        if any(row.cells[header_width:]) and file.suffix.lower() not in WORKBOOKS:
+        if _swallows_an_image(row, columns["path"], finder):
+            faults.append(f"{row.origin}: {OPEN_QUOTE}")
+        elif any(row.cells[header_width:]) and file.suffix.lower() not in WORKBOOKS:
             faults.append(f"{row.origin}: more cells than headings; quote any value that holds the separator")
         elif empty_roles := [role for role in roles_to_fill if role in columns and not cells[role]]:
             faults.append(f"{row.origin}: no {' or '.join(empty_roles)}")
@@ -80,6 +83,13 @@ def _read_rows(
     if faults:
         raise InputError(f"Complete or remove these rows:{listing(faults)}")
     return images
+
+
+def _swallows_an_image(row: TableRow, path_column: int, finder: "_FileFinder") -> bool:
+    """Tell whether two stray quotation marks, such as ditto marks, have made one cell of other images' rows."""
+    paths = {cells[path_column] for cells in row.spanned_lines if path_column < len(cells)}
+    other_files = map(finder.find, paths - {_cell(row, path_column)})
+    return any(map(os.path.isfile, other_files))  # Path.is_file would raise for a note that is too long for a name.
 
 
 def _unmapped_split_column(
@@ -127,14 +137,20 @@ def _find_table(file: Path, role_by_heading: dict[str, str], needed_roles: Seque
     """Return the header, and the rows below it, from the sheet or the separator that gives the needed columns."""
     tables = []
     top_rows = []
+    faults = []
+    is_workbook = file.suffix.lower() in WORKBOOKS
     for rows in readings(file):
-        with suppress(InputError):  # with the wrong separator, a quotation mark can seem left open
-            for origin, cells, _ in itertools.islice(rows, HEADER_WITHIN):
-                header = list(map(_heading, cells))
-                top_rows.append(list(filter(None, cells)))
+        try:
+            for row in itertools.islice(rows, HEADER_WITHIN):
+                header = list(map(_heading, row.cells))
+                top_rows.append(list(filter(None, row.cells)))
                 if set(needed_roles) <= {role_by_heading.get(heading) for heading in header}:
-                    tables.append((origin, header, rows))
+                    tables.append((row.origin, header, rows))
                     break
+        except InputError as fault:
+            if is_workbook:
+                raise
+            faults.append(fault)  # With the wrong separator, a quotation mark can seem left open.
     if not tables:
         names = [heading for heading, role in role_by_heading.items() if role in (*needed_roles, "patient")]
         most_cells = max(map(len, top_rows), default=0)
@@ -143,8 +159,9 @@ def _find_table(file: Path, role_by_heading: dict[str, str], needed_roles: Seque
         raise InputError(
             f"{file} has no header row with the columns {', '.join(names)}. Name them so, or map yours, as in "
             f"data.columns: {{path: File, patient: ID, grade: Score}}. Its first full row is: {first_full_row}"
+            + listing(faults[:1])
         )
-    if len(tables) > 1 and file.suffix.lower() in WORKBOOKS:
+    if len(tables) > 1 and is_workbook:
         origins = [origin for origin, _, _ in tables]
         raise InputError(f"Several sheets list images. Join them, or keep one:{listing(origins)}")
     origin, header, rows = tables[0]

@@ -1,37 +1,52 @@
 """Find each image's patient, by a manifest's column, a pattern on the file's name, or DICOM's Patient ID."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from search_spaces.data import Data
 from search_spaces.errors import InputError, listing
-from study.data.folders import is_dicom_file
+from study.data.folders import has_picture_suffix, is_dicom_file
 from study.data.inspection import for_each_image
-from study.data.rows import Listed, plain
+from study.data.rows import Listed, composed, plain
 
 NO_ID = ("n/a", "#n/a", "na", "nan", "null", "none", "unknown", "-", "?")
 """Taken for one patient, these could hide a leak."""
 NO_DICOM_ID = re.compile(r"anon(ymous|ymi[sz]ed)?|removed|")
 MOST_OF_ONE_PATIENT = 20
+INVISIBLE = "Cf"
+"""This is Unicode's category for characters such as the zero-width space."""
 
 
 class PatientFinder:
-    """The finder reads the DICOM files' tags once, and then tells any of these images' patient."""
+    """The finder reads the DICOM files' tags once, and then tells any of these images' patient.
 
-    def __init__(self, images: Sequence[Listed], data: Data) -> None:
+    To spare opening every file, one that is named like `a.png` is looked into only if it is among `dicom_files`, or
+    would be refused for want of a patient.
+    """
+
+    def __init__(self, images: Sequence[Listed], data: Data, dicom_files: Collection[Path] = ()) -> None:
         self.data = data
-        self.tags = _dicom_ids([image.file for image in images]) if data.dicom_ids else {}
+        self.tags: dict[Path, str] = {}
+        if data.dicom_ids:
+            self.tags = _dicom_ids([image.file for image in images if self._is_looked_into(image, dicom_files)])
+
+    def _is_looked_into(self, image: Listed, dicom_files: Collection[Path]) -> bool:
+        if not has_picture_suffix(image.file) or image.file in dicom_files:
+            return True
+        return not (self.data.one_image_per_patient or self.data.patient_pattern or image.patient)
 
     def patient_of(self, image: Listed) -> str | None:
-        return self.by_pattern(image) or image.patient or self.tags.get(image.file)
+        patient = self.by_pattern(image) or image.patient or self.tags.get(image.file)
+        return patient and composed(patient)
 
     def by_pattern(self, image: Listed) -> str | None:
         """Return what the pattern's first group finds in the file's name, or the whole match if it has no group."""
         if not self.data.patient_pattern:
             return None
-        match = re.search(self.data.patient_pattern, image.file.name)
+        match = re.search(composed(self.data.patient_pattern), composed(image.file.name))
         if match is None:
             return None
         return match[1] if match.re.groups else match[0]
@@ -49,7 +64,7 @@ class PatientFinder:
                 "as '^(\\d+)_', or use a manifest with a patient column. If no two images share a patient, set "
                 "data.one_image_per_patient: true."
             )
-        listed_ids = [image.patient for image in images]
+        listed_ids = [image.patient and composed(image.patient) for image in images]
         used_ids = [image.patient for image in named]
         if pattern and (
             pair := _disagreement(named, listed_ids, used_ids) or _disagreement(named, used_ids, listed_ids)
@@ -75,8 +90,10 @@ class PatientFinder:
 
 
 def spelled_plainly(patient: str) -> str:
-    """Normalise an id, so that those which a spreadsheet confuses become equal: it turns 007 into 7 or 7.0."""
-    return re.sub(r"^0+(?=.)|\.0+$", "", patient.casefold())
+    """Normalise an id, so that those which look the same become equal, and 007, 7 and 7.0 too."""
+    letters = unicodedata.normalize("NFKC", patient).casefold()
+    visible = "".join(letter for letter in letters if unicodedata.category(letter) != INVISIBLE)
+    return re.sub(r"^0+(?=.)|\.0+$", "", " ".join(visible.split()))
 
 
 def _disagreement(

@@ -11,9 +11,14 @@ Side = SetName | None
 """A side is the set in which the data itself puts an image, if any."""
 
 
+def composed(name: str) -> str:
+    """Join each accent to its letter, as Windows and Linux store them and macOS may not."""
+    return unicodedata.normalize("NFC", name)
+
+
 def plain(name: str) -> str:
     """Normalise a name, so that those which Windows and macOS take for the same become equal."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return composed(name).casefold()
 
 
 @dataclass(frozen=True)

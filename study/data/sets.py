@@ -3,13 +3,15 @@
 A name that is plain is taken. One that may mean a held-out set is refused, and never trained on without a word.
 """
 
+import operator
+import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 
 from search_spaces.data import SetName
@@ -87,12 +89,13 @@ class Sets:
         A manifest may join sets on purpose, so no folder's name is taken unasked.
         """
         folders = {image.file.parent for image in images}
-        names_per_folder = [set(folder.parts) for folder in folders]
-        shared = set.intersection(*names_per_folder) if folders else set()
+        # Names are counted, so that the second `test` of /data/test/test sets it apart from /data/test/train.
+        name_counts = {folder: Counter(Path(os.path.normpath(folder)).parts) for folder in folders}
+        shared: Counter[str] = reduce(operator.and_, name_counts.values()) if folders else Counter()
         sides = {}
         unclear: set[str] = set()
         for folder in folders:
-            names = [name for name in folder.parts if name not in shared]
+            names = list(name_counts[folder] - shared)
             self.met.update(map(plain, names))
             sides[folder] = _most_held_out([self.mapped.get(plain(name)) for name in names])
             if sides[folder] is None:

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -14,6 +17,9 @@ MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 1000
 WORKBOOKS = (".xlsx", ".xlsm")
 ROW_ELEMENT = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}row"
+DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError)
+"""Reading a damaged workbook raises these. Broken XML gives a SyntaxError."""
+OPEN_QUOTE = "a quotation mark is left open, and takes in the lines below it; close or remove it"
 
 
 class TableRow(NamedTuple):
@@ -21,6 +27,8 @@ class TableRow(NamedTuple):
     """The origin names the row's place, for messages."""
     cells: list[str]
     is_hidden: bool = False
+    spanned_lines: Sequence[list[str]] = ()
+    """If a quoted cell runs over several lines, these are their cells as they would be without any quoting."""
 
 
 Rows = Iterator[TableRow]
@@ -48,32 +56,58 @@ def readings(file: Path) -> Iterator[Rows]:
 
 
 def _text_rows(file: Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
     try:
         for cells in reader:
-            yield TableRow(f"{file}, line {reader.line_num}", [cell.strip() for cell in cells])
-    except csv.Error as error:
-        raise InputError(f"{file}, line {reader.line_num}: {error}. Look for a quotation mark left open.") from None
+            filled_lines = [line for line in lines[start : reader.line_num] if line.strip()]
+            spanned_lines = []
+            if len(filled_lines) > 1:
+                _require_closed_quotes(filled_lines, separator)
+                spanned_lines = [[cell.strip('" \t\n') for cell in line.split(separator)] for line in filled_lines]
+            yield TableRow(f"{file}, line {start + 1}", [cell.strip() for cell in cells], spanned_lines=spanned_lines)
+            start = reader.line_num
+    except csv.Error:
+        raise InputError(f"{file}, line {start + 1}: {OPEN_QUOTE}.") from None
+
+
+def _require_closed_quotes(lines: Sequence[str], separator: str) -> None:
+    """Raise csv.Error unless each quoted cell in these lines ends with its quotation mark, or with spaces after it."""
+    spaces_after_quote = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)')
+    trimmed_lines = [spaces_after_quote.sub("", line) for line in lines]
+    list(csv.reader(trimmed_lines, delimiter=separator, skipinitialspace=True, strict=True))
+
+
+@contextmanager
+def _refusing_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except DAMAGED as error:
+        raise InputError(
+            f"{file} is no Excel workbook, is damaged, or has a password ({error}). Save it again as .xlsx."
+        ) from None
 
 
 def _sheets(file: Path) -> Iterator[Rows]:
     import openpyxl
 
-    try:
+    with _refusing_damage(file):
         with zipfile.ZipFile(file) as archive:
             _require_small(file, sum(part.file_size for part in archive.infolist()))
         workbook = openpyxl.load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
-        raise InputError(f"{file} is no Excel workbook, or has a password ({error}). Save it again as .xlsx.") from None
     return (_sheet_rows(file, sheet) for sheet in workbook.worksheets)
 
 
 def _sheet_rows(file: Path, sheet: Any) -> Rows:
     sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be dropped
-    hidden = _hidden_rows(sheet)
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        origin = f"{file}, sheet {sheet.title!r}, row {number}"
-        yield TableRow(origin, list(map(_cell_text, cells[:MAX_COLUMNS])), number in hidden)
+    with _refusing_damage(file):
+        hidden = _hidden_rows(sheet)
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            origin = f"{file}, sheet {sheet.title!r}, row {number}"
+            yield TableRow(origin, list(map(_cell_text, cells[:MAX_COLUMNS])), number in hidden)
 
 
 def _hidden_rows(sheet: Any) -> set[int]:

@@ -20,14 +20,14 @@ class TooManyTwins(InputError):
         self.thumbnails = thumbnails
 
 
-def join_patients(sharing: Iterable[Collection[str]], most: int | None) -> dict[str, str]:
+def join_patients(sharing: Iterable[Collection[str]]) -> dict[str, str]:
     """Map each patient who shares a picture with another to the first patient of the group that this forms.
 
-    `sharing` holds the patients of each picture. With `most`, nothing joins more patients than that.
+    `sharing` holds the patients of each picture.
     """
     connected = DisjointSet()
     for patients in sharing:
-        if len(patients) > 1 and (most is None or len(patients) <= most):
+        if len(patients) > 1:
             first, *others = patients
             connected.add(first)
             for patient in others:
@@ -35,18 +35,21 @@ def join_patients(sharing: Iterable[Collection[str]], most: int | None) -> dict[
                 connected.merge(first, patient)
     groups: dict[str, str] = {}
     for members in connected.subsets():
-        if most is None or len(members) <= most:
-            groups |= dict.fromkeys(members, min(members))
+        groups |= dict.fromkeys(members, min(members))
     return groups
 
 
-def oversized_group(groups: Mapping[str, str], patients_of_images: Sequence[str]) -> set[str]:
-    """Return the patients of a group that is too large to split around, or an empty set."""
+def oversized_group(groups: Mapping[str, str], patients_of_images: Sequence[str], allowed: int | None) -> set[str]:
+    """Return the patients of a group that is too large to split around, or an empty set.
+
+    A group with no more patients than are `allowed` is never too large.
+    """
+    fewest_refused = max(FEWEST_REFUSED, (allowed or 0) + 1)
     members = defaultdict(set)
     for patient, group in groups.items():
         members[group].add(patient)
     image_counts = Counter(groups[patient] for patient in patients_of_images if patient in groups)
     for group, count in image_counts.most_common():
-        if count > LARGEST_SHARE * len(patients_of_images) and len(members[group]) >= FEWEST_REFUSED:
+        if count > LARGEST_SHARE * len(patients_of_images) and len(members[group]) >= fewest_refused:
             return members[group]
     return set()

@@ -123,7 +123,7 @@ def test_joined_patients_share_a_part_and_nobody_trained_on_is_ever_tested(seed,
     cohort = cohort_of(random_pairs(seed), tested=range(40) if has_test_set else ())
     before = divide(cohort, Splits(test=test)).assignment
     sharing = [set(map(str, random.integers(120, size=3))) for _ in range(5)]
-    joined = replace(cohort, groups=join_patients(sharing, None))
+    joined = replace(cohort, groups=join_patients(sharing))
     fresh = divide(joined, Splits(test=test)).assignment
     resumed = divide(joined, Splits(test=test), before).assignment
     assert all(len({after[patient] for patient in patients}) == 1 for patients in sharing for after in (fresh, resumed))

@@ -109,7 +109,7 @@ def test_a_faulty_workbook_names_the_sheet_and_the_row(tmp_path, sheets, message
         ("list.xls", b"", r"Save it as \.xlsx"),
         ("list.txt", "path\tpatient\tgrade".encode("utf-16"), "CSV UTF-8"),
         ("list.csv", b"path,patient,grade\na.png,1.23457E+11,1", "line 2: a spreadsheet has rounded"),
-        ("list.csv", b'path,patient,grade\n"a.png,1,1\nb.png,2,2', "line 3: no patient or grade"),
+        ("list.csv", b'path,patient,grade\n"a.png,1,1\nb.png,2,2', "line 2: a quotation mark is left open"),
     ],
 )
 def test_a_file_that_cannot_be_read_rightly_gives_exit_code_2(command, tmp_path, name, text, message):
