@@ -35,8 +35,10 @@ def command(*words: object) -> float:
 
 
 def fill(workspace: Workspace, scratch: Path) -> None:
-    settings, random = load_settings("smoke", OVERRIDES), np.random.default_rng(0)
-    graph, store = checked_graph(settings, None, download=False), workspace.store
+    settings = load_settings("smoke", OVERRIDES)
+    random = np.random.default_rng(0)
+    graph = checked_graph(settings, None, download=False)
+    store = workspace.store
     real = [store.open(stages[0]) for stages in graph.targets(settings.configured({"regressor.listnet_weight": 1}))]
     for weight in range(3, 1001):
         for model, (stage,) in zip(
@@ -55,10 +57,13 @@ def proposals() -> dict[str, float]:
     """TPE's own seconds for a proposal, which the grid above does not pay."""
     preset, graph = joint()
     settings = preset.model_copy(update={"search": preset.search.model_copy(update={"trials": 1000})})
-    search, truth, spent = Search(settings, graph, [], MemoryStore()), Truth(settings, 0), []
-    while (start := time.perf_counter()) and (own := search.propose()):
-        own.scores, own.state = {fold: {"qwk": truth.score(own.params, fold)} for fold in range(5)}, "complete"
-        search.tell(own)
+    search = Search(settings, graph, [], MemoryStore())
+    truth = Truth(settings, 0)
+    spent = []
+    while (start := time.perf_counter()) and (configuration := search.propose()):
+        configuration.scores = {fold: {"qwk": truth.score(configuration.params, fold)} for fold in range(5)}
+        configuration.state = "complete"
+        search.tell(configuration)
         spent.append(time.perf_counter() - start)
     return {f"at the {end}th": statistics.median(spent[end - 25 : end]) for end in (100, 1000)}
 

@@ -21,18 +21,21 @@ CONFIGURATIONS, FOLDS = 40, 5
 
 def racing(spread: float, studies: int) -> dict[str, float]:
     """True means with this spread, a fold noise of 1, and folds that differ in how hard they are."""
-    random, folds_run, regrets = np.random.default_rng(0), 0, []
+    random = np.random.default_rng(0)
+    folds_run = 0
+    regrets = []
     for _ in range(studies):
         truth = spread * random.standard_normal(CONFIGURATIONS)
         table = truth[:, None] + 2 * random.standard_normal(FOLDS) + random.standard_normal((CONFIGURATIONS, FOLDS))
-        race, complete = Race(FOLDS), []
+        race = Race(FOLDS)
+        complete = []
         for index, row in enumerate(table):
-            own = {}
-            while len(own) < FOLDS and not (index >= UNRACED_FIRST and race.is_behind(own)):
-                own[len(own)] = [row[len(own)]]
-            folds_run += len(own)
-            if len(own) == FOLDS:
-                race.add(own)
+            merits = {}
+            while len(merits) < FOLDS and not (index >= UNRACED_FIRST and race.is_behind(merits)):
+                merits[len(merits)] = [row[len(merits)]]
+            folds_run += len(merits)
+            if len(merits) == FOLDS:
+                race.add(merits)
                 complete.append(index)
         means = table.mean(1)
         regrets.append(truth.max() - truth[[complete[means[complete].argmax()], means.argmax()]])
@@ -43,17 +46,23 @@ def racing(spread: float, studies: int) -> dict[str, float]:
 
 def at_equal_cost(seeds: range) -> list[tuple[float, float, int]]:
     """Our regret on one GPU, and that of stock TPE, with the same reuse of stages, once it has spent as much."""
-    (preset, graph), found = joint(), []
+    preset, graph = joint()
+    found = []
     for seed in seeds:
-        settings, truth = preset.model_copy(update={"seed": seed}), Truth(preset, seed)
+        settings = preset.model_copy(update={"seed": seed})
+        truth = Truth(preset, seed)
         run = simulate(settings, graph, truth.score, gpus=1)
-        winner = max((own for own in run.search.searched if own.state == "complete"), key=lambda own: own.value("qwk"))
-        space, store, spent = OptunaView(settings).distributions, MemoryStore(), 0.0
+        winner = max(
+            (trial for trial in run.search.searched if trial.state == "complete"), key=lambda trial: trial.value("qwk")
+        )
+        space = OptunaView(settings).distributions
+        store = MemoryStore()
+        spent = 0.0
         tpe = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
         while spent < run.cost and len(tpe.trials) < 10 * CONFIGURATIONS:
             params = settings.canonical(params_of(trial := tpe.ask(space)))
             for stage in walk(
-                [own for fold in graph.targets(settings.configured(params)) for own in fold], store.has
+                [target for fold in graph.targets(settings.configured(params)) for target in fold], store.has
             ).values():
                 store.stored.add(str(stage))
                 spent += pflop(stage)
@@ -65,15 +74,16 @@ def at_equal_cost(seeds: range) -> list[tuple[float, float, int]]:
 def utilisation(gpus: int, seeds: range) -> dict[str, float]:
     preset, graph = joint()
     runs = [simulate(preset.model_copy(update={"seed": s}), graph, Truth(preset, s).score, gpus) for s in seeds]
-    means = {name: statistics.fmean(getattr(own, name) for own in runs) for name in ("busy", "cost", "time")}
-    return means | {"least_busy": min(own.busy for own in runs)}
+    means = {name: statistics.fmean(getattr(run, name) for run in runs) for name in ("busy", "cost", "time")}
+    return means | {"least_busy": min(run.busy for run in runs)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
-    count, file = parser.parse_args().studies, RESULTS.with_name("searches.json")
-    record({"racing": {f"spread {own}": racing(own, 10 * count) for own in (0.5, 1, 2)}}, file)
+    count = parser.parse_args().studies
+    file = RESULTS.with_name("searches.json")
+    record({"racing": {f"spread {spread}": racing(spread, 10 * count) for spread in (0.5, 1, 2)}}, file)
     shares = apart(at_equal_cost, *([range(first, count, CORES)] for first in range(CORES)), at_once=CORES)
     ours, theirs, trials = np.concatenate(shares).T
     row = {"regret": ours.mean(), "regret_of_stock_tpe": theirs.mean(), "trials_of_stock_tpe": trials.mean()}

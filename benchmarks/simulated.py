@@ -1,10 +1,10 @@
 """The real search and planner on a simulated cluster, with stages that cost what the papers' do and a known truth."""
 
-import heapq
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def joint() -> tuple[Settings, Graph]:
 def _usual_work() -> dict[str, float]:
     settings, graph = joint()
     regressor = FoldGraph(graph, settings, 0).regressor()
-    return {"regressor": regressor.work, "sequences": sum(own.work for own in regressor.inputs["sequences"])}
+    return {"regressor": regressor.work, "sequences": sum(stage.work for stage in regressor.inputs["sequences"])}
 
 
 def pflop(stage: Stage) -> float:
@@ -48,27 +48,38 @@ class Truth:
     """
 
     def __init__(self, settings: Settings, seed: int, spread: float = 1) -> None:
-        random, self.space, self.seed = np.random.default_rng(seed), settings.search.space, seed
-        self.best, self.weights = random.random(len(self.space)), random.exponential(size=len(self.space))
+        random = np.random.default_rng(seed)
+        self.space = settings.search.space
+        self.seed = seed
+        self.best = random.random(len(self.space))
+        self.weights = random.exponential(size=len(self.space))
         self.hardness = 2 * random.standard_normal(settings.splits.folds)
-        choices = [None if isinstance(own, Range) else np.linspace(0, 1, len(own)) for own in self.space.values()]
-        sample = np.column_stack([random.random(4000) if own is None else random.choice(own, 4000) for own in choices])
+        choices = [
+            None if isinstance(dimension, Range) else np.linspace(0, 1, len(dimension))
+            for dimension in self.space.values()
+        ]
+        sample = np.column_stack(
+            [random.random(4000) if shares is None else random.choice(shares, 4000) for shares in choices]
+        )
         values = -np.square(sample - self.best) @ self.weights
-        self.top, self.scale = values.max(), spread / values.std()
+        self.top = values.max()
+        self.scale = spread / values.std()
 
     def regret(self, params: Params) -> float:
         shares = [
-            own.share_of(params[name]) if isinstance(own, Range) else own.index(params[name]) / (len(own) - 1)
-            for name, own in self.space.items()
+            dimension.share_of(params[name])
+            if isinstance(dimension, Range)
+            else dimension.index(params[name]) / (len(dimension) - 1)
+            for name, dimension in self.space.items()
         ]
         return float((self.top + np.square(shares - self.best) @ self.weights) * self.scale)
 
     def score(self, params: Params, fold: int) -> float:
         if set(params) != set(self.space):  # the baseline
             return 0.0
-        generator = {name: own for name, own in params.items() if name.startswith("diffusion.")}
+        generator = {name: value for name, value in params.items() if name.startswith("diffusion.")}
         noises = (
-            np.random.default_rng(int(digest([self.seed, own, fold]), 16)).normal() for own in (generator, params)
+            np.random.default_rng(int(digest([self.seed, shared, fold]), 16)).normal() for shared in (generator, params)
         )
         return self.hardness[fold] - self.regret(params) + sum(noises) / math.sqrt(2)
 
@@ -96,15 +107,24 @@ class Simulated:
     """In the time that one GPU takes for a PFLOP."""
 
 
+class Computing(NamedTuple):
+    """A stage that holds GPUs."""
+
+    ends_at: float
+    stage_id: str
+    gpus: int
+    speed: float
+    """The PFLOP that it does in a unit of time."""
+
+
 def simulate(settings: Settings, graph: Graph, score: Callable[[Params, int], float], gpus: int) -> Simulated:
     """Like Ray, it starts waiting stages in order as soon as they fit, and stops those that nobody wants any more."""
-    store, nodes = MemoryStore(), [Node(8, 1)] * gpus
-    run, provision = (
-        Simulated(Search(settings, graph, [], store), store),
-        Provision(settings.resources, settings.splits.folds, True),
-    )
+    store = MemoryStore()
+    nodes = [Node(8, 1)] * gpus
+    run = Simulated(Search(settings, graph, [], store), store)
+    provision = Provision(settings.resources, settings.splits.folds, True)
     planner = FoldPlanner(run.search, store.has, lambda stage: allocate(provision, stage, nodes).load(nodes))
-    running: list[tuple[float, str, int, float]] = []  # when it ends, its place, its GPUs, its PFLOP in a unit of time
+    running: list[Computing] = []
     queue: dict[str, Stage] = {}
     while True:
         for _ in planner.advance():
@@ -118,16 +138,19 @@ def simulate(settings: Settings, graph: Graph, score: Callable[[Params, int], fl
             run.busy /= gpus * run.time
             return run
         ready = {str(stage): stage for stage in planner.ready()}
-        running = [own for own in running if own[1] in ready]
-        queue = {place: own for place, own in (queue | ready).items() if place in ready}
-        for place, stage in queue.items():
+        running = [task for task in running if task.stage_id in ready]
+        queue = {stage_id: stage for stage_id, stage in (queue | ready).items() if stage_id in ready}
+        for stage_id, stage in queue.items():
             workers = allocate(provision, stage, nodes).workers
-            if all(place != own[1] for own in running) and workers + sum(own[2] for own in running) <= gpus:
+            has_room = workers + sum(task.gpus for task in running) <= gpus
+            if has_room and all(stage_id != task.stage_id for task in running):
                 speed = workers * EFFICIENCY ** math.log2(workers)
-                running.append((run.time + pflop(stage) / speed, place, workers, speed))
-        heapq.heapify(running)
-        passed, run.time = running[0][0] - run.time, running[0][0]
-        run.busy += passed * sum(own[2] for own in running)
-        run.cost += passed * sum(own[3] for own in running)
-        store.stored.add(place := heapq.heappop(running)[1])
-        planner.finished([place])
+                running.append(Computing(run.time + pflop(stage) / speed, stage_id, workers, speed))
+        first = min(running)
+        passed = first.ends_at - run.time
+        run.time = first.ends_at
+        run.busy += passed * sum(task.gpus for task in running)
+        run.cost += passed * sum(task.speed for task in running)
+        running.remove(first)
+        store.stored.add(first.stage_id)
+        planner.finished([first.stage_id])

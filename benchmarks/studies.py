@@ -58,17 +58,24 @@ def stock_seconds(settings: Settings, images: Path, threads: int) -> dict[str, f
 
 def baselines(configured: Sequence[Settings], cost: dict[str, float]) -> tuple[float, float]:
     """Seconds for plain Tune, where each trial makes all that it needs, and for scripts that make each thing once."""
-    tune, staged = cost["regressor 0"], {"baseline": cost["regressor 0"]}
-    for own in configured:
-        diffusion, guidance, levels = own.diffusion, own.sampling.guidance_scale, level_count(own.augmentation.epsilon)
+    tune = cost["regressor 0"]
+    staged = {"baseline": cost["regressor 0"]}
+    for trial in configured:
+        diffusion = trial.diffusion
+        guidance = trial.sampling.guidance_scale
+        levels = level_count(trial.augmentation.epsilon)
         generator = diffusion.min_snr_gamma, diffusion.synthetic_ratio
-        needs: dict[object, float] = {generator: cost["diffusion"], own.model_dump_json(): cost[f"regressor {levels}"]}
+        needs: dict[object, float] = {
+            generator: cost["diffusion"],
+            trial.model_dump_json(): cost[f"regressor {levels}"],
+        }
         if diffusion.synthetic_ratio:
             needs["csgan"] = cost["csgan"] + GRADES * diffusion.synthetic_per_grade * cost["translation"]
         for index in range(levels):  # level by level, so that the scripts too reuse a coarser epsilon's images
             each = cost["unguided" if guidance == 1 else "guided"]
-            needs[generator, guidance, index * own.augmentation.epsilon] = own.augmentation.sequences * each
-        tune, staged = tune + sum(needs.values()), staged | needs
+            needs[generator, guidance, index * trial.augmentation.epsilon] = trial.augmentation.sequences * each
+        tune += sum(needs.values())
+        staged |= needs
     folds = configured[0].splits.folds
     return folds * tune, folds * sum(staged.values())
 
@@ -85,14 +92,17 @@ def main() -> None:
         # Each stage gets the machine in whichever way is faster: alone with every thread, or one copy on every core.
         (alone,) = apart(stock_seconds, [settings, images, CORES])
         together = apart(stock_seconds, *[[settings, images, 1]] * CORES, at_once=CORES)
-        cost = {name: min(own, 1 / sum(1 / copy[name] for copy in together)) for name, own in alone.items()}
+        cost = {
+            name: min(stage_seconds, 1 / sum(1 / copy[name] for copy in together))
+            for name, stage_seconds in alone.items()
+        }
         words = [sys.executable, "-m", "study", "run", str(STUDY), "--workspace", str(workspace)]
         ours = seconds(lambda: subprocess.run(words, check=True, stdout=sys.stderr))
         result = study.load(settings.name, workspace)
         searched, status = result.searched, result.status()
-    totals = baselines([settings.configured(own.params) for own in searched], cost)
+    totals = baselines([settings.configured(trial.params) for trial in searched], cost)
     shared = {"our_seconds": ours, "baseline": "summed from a timed sample of stages", "cores": CORES}
-    shared |= {"folds_run": sum(len(own.scores) for own in searched), "stock_stage_seconds": cost}
+    shared |= {"folds_run": sum(len(trial.scores) for trial in searched), "stock_stage_seconds": cost}
     shared |= {"trainings": {kind: status["stages"][kind]["computed"] for kind in ("csgan", "diffusion", "regressor")}}
     for row, total in zip(("study_vs_tune", "study_vs_staged"), totals, strict=True):
         record({row: {"ratio": total / ours, "baseline_seconds": total, **shared}})

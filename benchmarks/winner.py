@@ -15,7 +15,7 @@ import optuna
 import study
 from benchmarks.bench import RESULTS, record
 from benchmarks.studies import STUDY
-from search_spaces.study_file import load_settings
+from search_spaces.study_file import load_study
 from study.runner.driver import driving
 from study.runner.progress import Display
 from study.search.optuna_view import OptunaView, params_of
@@ -25,16 +25,17 @@ from study.workspace.layout import Workspace
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workspace", type=Path)
-    settings = load_settings(STUDY, {"name": "stock TPE"})
+    settings, defaults = load_study(STUDY, {"name": "stock TPE"})
     with tempfile.TemporaryDirectory() as temporary:
         workspace = parser.parse_args().workspace or temporary
         ours = study.run(STUDY, workspace).best().validation["qwk"]["folds"]
-        space, table = OptunaView(settings).distributions, []
+        space = OptunaView(settings).distributions
+        table = []
         tpe = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=settings.seed))
-        with driving(settings, Workspace(workspace), Display(quiet=True)) as run:
+        with driving(settings, defaults, Workspace(workspace), Display(quiet=True)) as run:
             for number in range(settings.search.most_trials):
                 targets = run.plan.graph.targets(settings.configured(params_of(trial := tpe.ask(space))))
-                table.append([own["qwk"] for own in run.engine.ask(f"trial {number}", targets)()])
+                table.append([scores["qwk"] for scores in run.engine.ask(f"trial {number}", targets)()])
                 tpe.tell(trial, float(np.mean(table[-1])))
     theirs = table[tpe.best_trial.number]
     found = {

@@ -111,9 +111,12 @@ NEEDS = (
     Need(("splits.seed",), "folds that are drawn, not splits.lists", ("splits.lists",), lambda s: not s.splits.lists),
     Need(
         ("search.trials_per_generator",),
-        "search.sampler: tpe or random",
-        ("search.sampler",),
-        lambda settings: settings.search.sampler != "grid",
+        "search.sampler: tpe, and a search.space that sweeps augmentation.source or a generator's training",
+        ("search.sampler", "search.space"),
+        lambda settings: (
+            settings.search.sampler == "tpe"
+            and any(name.startswith((*GENERATORS, SOURCE)) for name in settings.search.space)
+        ),
     ),
 )
 

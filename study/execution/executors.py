@@ -14,8 +14,8 @@ from study.workspace.layout import Revision
 
 def engine_class(resources: Resources) -> type[Engine]:
     """Return the executor that the settings name. Raises InputError if it is not installed or cannot honour them."""
-    require_honoured(resources)
     if resources.executor == "inline":
+        require_honoured(resources)
         return InlineEngine
     try:
         from study.execution.ray_engine import RayEngine
@@ -40,6 +40,7 @@ def require_honoured(resources: Resources, callbacks: Sequence[Any] = ()) -> Non
     """Raise InputError for a setting or a callback that the executor could not act on."""
     if resources.executor == "ray":
         if callbacks:
+            engine_class(resources)  # so that a missing Ray is explained
             from study.execution.tune_sweep import require_callbacks
 
             require_callbacks(callbacks)

@@ -38,7 +38,7 @@ def require_room(provision: Provision, stages: Iterable[Stage], say: Say) -> Non
 
 
 def uses_cuda(provision: Provision, say: Say) -> bool:
-    """Whether a stage that holds a GPU computes on it. Raises InputError for a GPU that has no card, unless allowed."""
+    """Return whether a stage that holds a GPU computes on it. Raises InputError for a GPU that lacks a card."""
     if not provision.has_gpus:
         return False
     cardless = supply.nodes_with_logical_gpus()
@@ -57,7 +57,8 @@ def uses_cuda(provision: Provision, say: Say) -> bool:
 def require_shared(folder: Location) -> None:
     """Raise InputError if some node that could run a stage does not see this very folder."""
     probe = folder / f".probe-{uuid.uuid4().hex}"
-    address, is_folder = str(probe), isinstance(probe, Path)
+    address = str(probe)
+    is_folder = isinstance(probe, Path)
 
     def sees() -> bool:
         try:

@@ -1,7 +1,7 @@
 """What each setting does for the winner, and how much of its lead is the luck of one seed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from search_spaces.defaults import Defaults
 from search_spaces.errors import InputError, StudyFailed, did_you_mean
@@ -9,12 +9,20 @@ from search_spaces.settings import Settings
 from search_spaces.space import landmarks
 from study.runner.driver import driving, showing
 from study.runner.progress import Display
-from study.stages.graph import FoldGraph, require_generator
+from study.stages.graph import FoldGraph, Graph, require_generator
 from study.workspace.layout import Workspace
-from study.workspace.records import Ablation, Conclusion, Repeat, Scores, Variation
+from study.workspace.records import Ablation, Conclusion, Repeat, Variation
 from study.workspace.stage import Stage, walk
 
 MOST_VALUES = 7
+
+
+class Request(NamedTuple):
+    """Stages to score in each fold, and the field of the record that takes their scores."""
+
+    record: Variation | Repeat
+    field: str
+    groups: list[list[Stage]]
 
 
 def ablate(
@@ -26,45 +34,45 @@ def ablate(
     repeats: int,
     display: Display,
 ) -> None:
-    """Variations are scored on the validation patients. Only the repeats, which choose nothing, meet the test ones."""
-    space, around = settings.search.space, conclusion.winner.params
+    """Score the variations on the validation patients. Only the repeats, which choose nothing, meet the test ones."""
+    space = settings.search.space
+    around = conclusion.winner.params
     for name in names:
         if name not in space:
             raise InputError(f"The study does not sweep {name!r}. {did_you_mean(name, space) if space else ''}")
     with driving(settings, defaults, workspace, display, as_it_was=True) as run, showing(run, display):
-        graph, engine = run.plan.graph, run.engine
-
-        def groups(by_fold: Sequence[Settings], role: str) -> list[list[Stage]]:
-            return [FoldGraph(graph, own, fold).scoring(settings.families, role) for fold, own in enumerate(by_fold)]
-
-        wanted: list[tuple[Variation | Repeat, str, list[list[Stage]]]] = []
-        variations = []
-        for name, value in _variations(settings, [name for name in names or space if name in around[0]]):
-            variations.append(own := Variation(setting=name, value=value))
+        graph = run.plan.graph
+        engine = run.engine
+        requests = []
+        varied = [name for name in names or space if name in around[0]]
+        variations = [Variation(setting=name, value=value) for name, value in _variations(settings, varied)]
+        for variation in variations:
             try:
-                by_fold = [settings.configured(params | {name: value}) for params in around]
+                by_fold = [settings.configured(params | {variation.setting: variation.value}) for params in around]
                 require_generator(by_fold[0])
-                wanted.append((own, "scores", groups(by_fold, "validation")))
+                requests.append(Request(variation, "scores", _scoring(graph, by_fold, "validation")))
             except InputError as error:
-                own.error = str(error)
-        again = [Repeat(seed=(settings.seed + count) % 2**32) for count in range(1, repeats + 1)]
-        for repeat in again:
+                variation.error = str(error)
+        reruns = [Repeat(seed=(settings.seed + count) % 2**32) for count in range(1, repeats + 1)]
+        for repeat in reruns:
             reseeded = settings.model_copy(update={"seed": repeat.seed})
             for side in ("winner", "baseline"):
                 by_fold = list(map(reseeded.configured, getattr(conclusion, side).params))
-                wanted.append((repeat, side, groups(by_fold, "test")))
-        stages = [stage for *_, own in wanted for group in own for stage in group]
+                requests.append(Request(repeat, side, _scoring(graph, by_fold, "test")))
+        stages = [stage for request in requests for group in request.groups for stage in group]
         engine.expected = list(walk(stages, engine.store.has).values())
         display.expect(engine.expected)
-        answers: list[Callable[[], list[Scores]]] = [
-            engine.ask(f"ablation {index}", own) for index, (*_, own) in enumerate(wanted)
-        ]
-        for (record, field, _), answer in zip(wanted, answers, strict=True):
+        answers = [engine.ask(f"ablation {index}", request.groups) for index, request in enumerate(requests)]
+        for request, answer in zip(requests, answers, strict=True):
             try:
-                setattr(record, field, answer())
+                setattr(request.record, request.field, answer())
             except StudyFailed as error:
-                record.error = str(error)
-        engine.usage.revision.save_whole(Ablation(around=around, variations=variations, repeats=again))
+                request.record.error = str(error)
+        engine.usage.revision.save_whole(Ablation(around=around, variations=variations, repeats=reruns))
+
+
+def _scoring(graph: Graph, by_fold: Sequence[Settings], role: str) -> list[list[Stage]]:
+    return [FoldGraph(graph, settings, fold).scoring(settings.families, role) for fold, settings in enumerate(by_fold)]
 
 
 def _variations(settings: Settings, names: Sequence[str]) -> Iterator[tuple[str, Any]]:

@@ -43,11 +43,16 @@ class Driving:
 
 
 def drive(
-    settings: Settings, defaults: Defaults, workspace: Workspace, display: Display, callbacks: Sequence[Any] = ()
+    settings: Settings,
+    defaults: Defaults,
+    workspace: Workspace,
+    display: Display,
+    callbacks: Sequence[Any] = (),
+    sampler: Any = None,
 ) -> None:
     """Run the sweep, and then score the finalists on the test patients."""
     follow = prepare_tracking(settings, workspace, display.say)
-    with driving(settings, defaults, workspace, display) as run:
+    with driving(settings, defaults, workspace, display, sampler=sampler) as run:
         search = run.search
         engine = run.engine
         revision = engine.usage.revision
@@ -62,11 +67,16 @@ def drive(
 
 @contextmanager
 def driving(
-    settings: Settings, defaults: Defaults, workspace: Workspace, display: Display, as_it_was: bool = False
+    settings: Settings,
+    defaults: Defaults,
+    workspace: Workspace,
+    display: Display,
+    as_it_was: bool = False,
+    sampler: Any = None,
 ) -> Iterator[Driving]:
     """Check everything, become the study's one writer, pack its images and bring its records up to date.
 
-    With `as_it_was`, raises InputError if its scores no longer hold.
+    With `as_it_was`, the search needs no sampler, and InputError is raised if the study's scores no longer hold.
     """
     new_engine = engine_class(settings.resources)
     workspace.require_writable()
@@ -101,7 +111,8 @@ def driving(
             _claim_targets(configurations, plan, usage)
             with new_engine(settings, store, folder, usage, plan.work, plan.graph.revisions, display.say) as engine:
                 try:
-                    yield Driving(plan, record, Search(settings, plan.graph, configurations, store), engine)
+                    search = Search(settings, plan.graph, configurations, store, blind=as_it_was, sampler=sampler)
+                    yield Driving(plan, record, search, engine)
                 finally:
                     usage.save()
         finally:

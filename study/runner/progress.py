@@ -17,11 +17,12 @@ LOG_SECONDS = 60
 
 
 def seconds_left(planned: Mapping[str, float], ledger: Ledger) -> float | None:
-    """From the work planned for each kind of stage, at the pace measured for it, or else for all kinds together.
+    """Estimate the time left from each kind's planned work, at that kind's pace or else at the overall one.
 
-    It takes as many stages to run at once as now, and no configuration to be pruned.
+    It assumes that as many stages run at once as now, and that no trial is pruned.
     """
-    work, seconds = Counter[str](), Counter[str]()
+    work = Counter[str]()
+    seconds = Counter[str]()
     for kind, tally in ledger.kinds.items():
         work.update({kind: tally.work})
         seconds.update({kind: tally.seconds if tally.work else 0})
@@ -32,11 +33,13 @@ def seconds_left(planned: Mapping[str, float], ledger: Ledger) -> float | None:
         return None
     overall = seconds.total() / work.total()
     pace = {kind: seconds[kind] / work[kind] if seconds[kind] and work[kind] else overall for kind in planned}
-    slots = max(1, sum(own.has_started for own in ledger.running.values()))
-    return sum(max(0, own - work[kind]) * pace[kind] for kind, own in planned.items()) / slots
+    slots = max(1, sum(running.has_started for running in ledger.running.values()))
+    return sum(max(0, amount - work[kind]) * pace[kind] for kind, amount in planned.items()) / slots
 
 
 class Display:
+    """Writes a run's progress to standard error."""
+
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
         columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
@@ -48,14 +51,16 @@ class Display:
         self.console.print(text)
 
     def introduce(self, plan: Plan) -> None:
-        cohort, self.objective = plan.graph.cohort, plan.settings.objective
+        cohort = plan.graph.cohort
+        self.objective = plan.settings.objective
         patients = len({row.patient for row in cohort.rows})
         self.say(f"Study {plan.settings.name}: {len(cohort.rows):,} images of {patients:,} patients.")
         for note in cohort.notes:
             self.say(note)
         self.planned = Counter[str]()
         self.total = len(plan.foreseen)
-        self.told = {own.number for own in plan.configurations if own.state != "running" and not own.retry}
+        ended = [configuration for configuration in plan.configurations if configuration.state != "running"]
+        self.told = {configuration.number for configuration in ended if not configuration.retry}
 
     def expect(self, stages: Sequence[Stage]) -> None:
         self.say(describe_work(Counter(sorted(stage.kind for stage in stages))))
@@ -68,17 +73,16 @@ class Display:
             yield
 
     def update(self, configurations: Sequence[Configuration], ledger: Ledger) -> None:
-        for own in list(configurations):
-            if own.state != "running" and own.number not in self.told:
-                self.told.add(own.number)
-                outcome = f"failed in {own.error}" if own.error else f"pruned after fold {len(own.scores)}"
-                if own.state == "complete":
-                    outcome = f"{self.objective} {own.value(self.objective):.3f}"
-                self.say(f"#{own.number} {own.arm or own.role}: {outcome}  {describe(own.params)}")
-        left, elapsed = seconds_left(self.planned, ledger), time.monotonic() - self.started
-        active = [f"{own.kind} {own.share:.0%}" for own in ledger.running.values() if own.share]
+        for configuration in list(configurations):
+            if configuration.state != "running" and configuration.number not in self.told:
+                self.told.add(configuration.number)
+                label = f"#{configuration.number} {configuration.arm or configuration.role}"
+                self.say(f"{label}: {self._outcome(configuration)}  {describe(configuration.params)}")
+        left = seconds_left(self.planned, ledger)
+        elapsed = time.monotonic() - self.started
+        active = [f"{stage.kind} {stage.share:.0%}" for stage in ledger.running.values() if stage.share]
         parts = [f"{len(self.told)} of {max(self.total, len(configurations))} configurations", ", ".join(active[:3])]
-        if ledger.running and not any(own.has_started for own in ledger.running.values()):
+        if ledger.running and not any(stage.has_started for stage in ledger.running.values()):
             parts.append("waiting for the cluster to have room")
         elif left is None:
             parts.append("estimating time left")
@@ -89,3 +93,10 @@ class Display:
         if self.bar.disable and time.monotonic() - self.logged_at >= LOG_SECONDS:
             self.logged_at = time.monotonic()
             self.say(f"[{duration(elapsed)}] {line}")
+
+    def _outcome(self, configuration: Configuration) -> str:
+        if configuration.state == "complete":
+            return f"{self.objective} {configuration.value(self.objective):.3f}"
+        if configuration.error:
+            return f"failed in {configuration.error}"
+        return f"pruned after fold {len(configuration.scores)}"

@@ -9,8 +9,8 @@ from study.search.proposals import Search
 from study.workspace.records import Configuration
 
 
-def require_baseline(search: Search, under_way: Iterable[Configuration]) -> None:
-    """Raise StudyFailed if no baseline can complete any more, and the configurations `under_way` would be wasted."""
+def require_baseline(search: Search, running: Iterable[Configuration]) -> None:
+    """Raise StudyFailed if no baseline can complete any more, and the `running` configurations would be wasted."""
     baselines = [configuration for configuration in search.configurations if configuration.role == "baseline"]
     if not baselines or any(baseline.state != "failed" for baseline in baselines):
         return
@@ -18,7 +18,7 @@ def require_baseline(search: Search, under_way: Iterable[Configuration]) -> None
         return
     # A configuration with a baseline's very stages has failed with it, and is about to be recorded so.
     failed = {baseline.identity for baseline in baselines}
-    if all(configuration.identity in failed for configuration in under_way):
+    if all(configuration.identity in failed for configuration in running):
         return
     causes = listing([f"#{baseline.number}: {baseline.error}" for baseline in baselines])
     raise StudyFailed(
@@ -28,7 +28,7 @@ def require_baseline(search: Search, under_way: Iterable[Configuration]) -> None
 
 
 def _may_bring_another(search: Search, baselines: list[Configuration]) -> bool:
-    """Whether the search may yet try regressor settings that have no baseline so far."""
+    """Return whether the search may yet try regressor settings that have no baseline so far."""
     if search.is_over or len(search.searched) >= search.settings.search.most_trials:
         return False
     space = search.settings.search.space

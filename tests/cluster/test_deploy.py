@@ -33,9 +33,11 @@ def test_the_vm_launchers_file_fits_rays_schema_and_has_no_public_address():
     (config,) = documents("vms.yaml")
     validate_config(prepare_config(config))
     assert config["provider"]["use_internal_ips"]
-    assert all(own["node_config"]["SecurityGroupIds"] for own in config["available_node_types"].values())
-    starts = [own for key in ("head", "worker") for own in config[f"{key}_start_ray_commands"] if "ray start" in own]
-    assert [own.startswith("RAY_AUTH_MODE=token") for own in starts] == [True, True]
+    assert all(node_type["node_config"]["SecurityGroupIds"] for node_type in config["available_node_types"].values())
+    starts = [
+        start for key in ("head", "worker") for start in config[f"{key}_start_ray_commands"] if "ray start" in start
+    ]
+    assert [start.startswith("RAY_AUTH_MODE=token") for start in starts] == [True, True]
 
 
 def test_the_vm_launcher_gives_its_gpus_to_the_workers_containers_and_none_to_the_heads():
@@ -62,7 +64,7 @@ def test_compose_needs_every_secret_and_publishes_one_port_on_loopback():
 
     assert len(secrets) == 5 and all(config(set(secrets) - {name}).returncode for name in secrets)
     services = json.loads(config(secrets).stdout)["services"]
-    assert [port["host_ip"] for own in services.values() for port in own.get("ports", [])] == ["127.0.0.1"]
+    assert [port["host_ip"] for service in services.values() for port in service.get("ports", [])] == ["127.0.0.1"]
 
 
 def test_the_shell_scripts_pass_shellcheck():

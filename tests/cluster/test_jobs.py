@@ -30,9 +30,9 @@ ONE = {"splits.folds": 1, "search.space": "{}", "evaluation.metrics": "[]", "res
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    with ray_nodes(tmp_path_factory.mktemp("ray") / "log") as own:
-        yield own
-        assert until(own.is_idle)
+    with ray_nodes(tmp_path_factory.mktemp("ray") / "log") as cluster:
+        yield cluster
+        assert until(cluster.is_idle)
 
 
 def submit(nodes, workspace, overrides, *options, command=("study",)):
@@ -64,7 +64,7 @@ def trainings_nodes(nodes):
 
 def test_a_submission_without_the_token_is_refused(nodes):
     for token in ({}, {"RAY_AUTH_TOKEN": "wrong"}):
-        environment = {name: own for name, own in nodes.environment.items() if not name.startswith("RAY_AUTH")}
+        environment = {name: value for name, value in nodes.environment.items() if not name.startswith("RAY_AUTH")}
         done = nodes.job("submit", "--", "true", environment=environment | {"RAY_AUTH_MODE": "token"} | token)
         assert done.returncode != 0 and "token" in (done.stdout + done.stderr).lower()
     assert requests.post(f"{nodes.url}/api/jobs/", json={"entrypoint": "true"}, timeout=60).status_code == 401
@@ -92,9 +92,9 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         overrides = ONE | {"resources.workers": 2, "resources.checkpoint_seconds": 0.01}
         log = succeeds(nodes, submit(nodes, bucket, overrides, "--runtime-env-json", variables))
         assert "View run" not in log and "\x1b" not in log and "#1 search: qwk" in log
-        assert [len(own) for own in trainings_nodes(nodes)] == [2, 2]
+        assert [len(placed) for placed in trainings_nodes(nodes)] == [2, 2]
         frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
-        stranger = {name: own for name, own in os.environ.items() if not name.startswith("AWS")} | tracking
+        stranger = {name: value for name, value in os.environ.items() if not name.startswith("AWS")} | tracking
         done = subprocess.run(
             [sys.executable, "-c", LOAD, image], env=stranger, capture_output=True, text=True, cwd=tmp_path
         )
@@ -146,11 +146,11 @@ def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
         kind: read_json(next(tmp_path.glob(f"store/{kind}/*/stage.json")))
         for kind in ("diffusion", "sequences", "regressor")
     }
-    assert [(own.get("workers"), own["gpus"]) for own in facts.values()] == [(2, 1), (None, 1), (None, 0)]
+    assert [(stage.get("workers"), stage["gpus"]) for stage in facts.values()] == [(2, 1), (None, 1), (None, 0)]
     on_gpus = [
-        own["worker_pid"]
-        for own in nodes.listed("tasks")
-        if own["required_resources"].get("GPU") and own["type"] == "NORMAL_TASK"
+        task["worker_pid"]
+        for task in nodes.listed("tasks")
+        if task["required_resources"].get("GPU") and task["type"] == "NORMAL_TASK"
     ]
     assert len(set(on_gpus)) == len(on_gpus) > 1, "a process was used again after it had a GPU"
     assert until(nodes.is_idle)
@@ -209,8 +209,12 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     def workers_once_it_goes_on(former=()):
         def alive():
             checkpointed()
-            actors = [own for own in nodes.listed("actors") if own["class_name"] == "RayTrainWorker"]
-            fresh = [own for own in actors if own["state"] == "ALIVE" and own["pid"] not in [a["pid"] for a in former]]
+            actors = [actor for actor in nodes.listed("actors") if actor["class_name"] == "RayTrainWorker"]
+            fresh = [
+                actor
+                for actor in actors
+                if actor["state"] == "ALIVE" and actor["pid"] not in [a["pid"] for a in former]
+            ]
             return len(fresh) == 2 and fresh
 
         found, before = until(alive), checkpointed()
@@ -261,5 +265,5 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     }
 
     succeeds(nodes, submit(nodes, tmp_path / "undisturbed", overrides))
-    weights = [next(own.glob("store/csgan/*/model.safetensors")) for own in (workspace, tmp_path / "undisturbed")]
+    weights = [next(root.glob("store/csgan/*/model.safetensors")) for root in (workspace, tmp_path / "undisturbed")]
     assert weights[0].read_bytes() == weights[1].read_bytes()

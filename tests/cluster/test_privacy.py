@@ -33,7 +33,7 @@ def proxy():
 
 
 def test_a_study_and_its_ui_listen_on_loopback_and_call_nobody(proxy, tmp_path):
-    if [name for name, own in psutil.net_if_stats().items() if own.isup] != ["lo"]:
+    if [name for name, interface in psutil.net_if_stats().items() if interface.isup] != ["lo"]:
         pytest.skip("needs a network namespace with loopback alone, so that a failure could reach nobody")
     address, port, listening = f"http://127.0.0.1:{proxy.server_address[1]}", free_port(), set()
     with tempfile.TemporaryDirectory(dir="/tmp") as home:

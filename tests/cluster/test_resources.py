@@ -25,7 +25,7 @@ CARDS = [Node(0, 0), Node(16, 2), Node(16, 2)]
     ],
 )
 def test_what_fits(nodes, wanted, gpus, slots):
-    allocation = Provision(Resources(**wanted), 5, any(own.gpus for own in nodes)).allocation("csgan", True, 8, nodes)
+    allocation = Provision(Resources(**wanted), 5, any(node.gpus for node in nodes)).allocation("csgan", True, 8, nodes)
     assert (allocation.gpus, allocation.slots(nodes)) == (gpus, slots)
 
 

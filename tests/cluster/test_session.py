@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("warm_ray")
 
 
 def test_the_head_has_a_home_that_stops_its_cloud_probe_and_workers_have_the_users():
-    head = next(own for own in psutil.Process().children() if own.name() == "gcs_server")
+    head = next(child for child in psutil.Process().children() if child.name() == "gcs_server")
     assert head.environ()["HOME"] != str(Path.home())
     assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == str(Path.home())

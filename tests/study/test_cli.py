@@ -42,7 +42,7 @@ def test_bad_input_gives_one_message_and_exit_code_2_before_ray_starts(
     command, monkeypatch, tmp_path, changes, message
 ):
     monkeypatch.setattr("study.execution.ray_engine.ray_session", None)
-    code, out, errors = command("run", "smoke", *(word for own in changes for word in ("--set", own)))
+    code, out, errors = command("run", "smoke", *(word for change in changes for word in ("--set", change)))
     assert (code, out, errors.count("Error:")) == (2, "", 1)
     assert message in errors
     assert not list(tmp_path.iterdir())
@@ -98,7 +98,7 @@ def test_if_every_configuration_fails_the_exit_code_is_1(command, warm_ray):
 def test_status_and_best_for_people_and_for_programs(command, smoke, monkeypatch):
     monkeypatch.setenv("STUDY_WORKSPACE", str(smoke.workspace.root))
     status, best = (json.loads(command(name, "smoke", "--json")[1]) for name in ("status", "best"))
-    assert max(own["value"] for own in status["configurations"]) == best["validation"]["qwk"]["mean"]
+    assert max(trial["value"] for trial in status["configurations"]) == best["validation"]["qwk"]["mean"]
     assert len(best["baseline"]["test"]["f1"]["folds"]) == 5
     assert "finished" in command("status", "smoke")[1]
     assert "real images only" in command("best", "smoke", "-o", "best.yaml")[1]
@@ -137,7 +137,7 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
     assert "analysis.py hides ordinal-study's own package" in done.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda own: own.name)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
 def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path, stop):
     from safetensors import safe_open
     from safetensors.torch import load_file, save_file
@@ -153,7 +153,7 @@ def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tm
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     changes = ["splits.folds=1", "search.space={}", "augmentation.source=none", "regressor.steps=600"]
     words = [sys.executable, "-m", "study", "run", "smoke", "--json"]
-    words += [word for own in [*changes, "resources.checkpoint_seconds=0.1"] for word in ("--set", own)]
+    words += [word for change in [*changes, "resources.checkpoint_seconds=0.1"] for word in ("--set", change)]
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         while not list(checkpoints()):
             assert first.poll() is None, first.stderr.read()

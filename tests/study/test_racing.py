@@ -43,24 +43,26 @@ def test_the_later_generators_of_a_pruned_configuration_are_never_trained():
         return Truth(settings, 0).score(params, fold) / 100 - (params.get("diffusion.min_snr_gamma") != 1)
 
     run = simulate(settings, graph, score, gpus=1)
-    hopeless = [own for own in run.search.searched if own.params["diffusion.min_snr_gamma"] != 1]
-    assert len(hopeless) >= 2 and {own.state for own in hopeless} == {"pruned"}
-    for own in hopeless:
-        last = walk(graph.targets(settings.configured(own.params))[-1]).values()
+    hopeless = [trial for trial in run.search.searched if trial.params["diffusion.min_snr_gamma"] != 1]
+    assert len(hopeless) >= 2 and {trial.state for trial in hopeless} == {"pruned"}
+    for trial in hopeless:
+        last = walk(graph.targets(settings.configured(trial.params))[-1]).values()
         assert [run.store.has(stage) for stage in last if stage.kind == "diffusion"] == [False]
 
 
 def test_nothing_is_raced_when_the_test_patients_rotate():
     settings, graph = joint()
     rotating = settings.model_copy(update={"splits": settings.splits.model_copy(update={"test": "rotate"})})
-    assert {own.state for own in simulate(rotating, graph, Truth(settings, 0).score, 1).search.searched} == {"complete"}
+    assert {trial.state for trial in simulate(rotating, graph, Truth(settings, 0).score, 1).search.searched} == {
+        "complete"
+    }
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_the_joint_preset_keeps_sixteen_gpus_busy(seed):
     settings, graph = joint()
     run = simulate(settings.model_copy(update={"seed": seed}), graph, Truth(settings, seed).score, gpus=16)
-    assert run.busy >= 0.7 and len({own.identity for own in run.search.searched}) == 40
+    assert run.busy >= 0.7 and len({trial.identity for trial in run.search.searched}) == 40
 
 
 def test_at_equal_cost_the_search_finds_better_settings_than_stock_tpe():

@@ -42,7 +42,9 @@ def test_the_winner_is_best_on_validation_and_only_it_and_the_baseline_meet_the_
     assert (computed(smoke, "predictions"), best.looks) == ([5 + 5], 1)
     store, test_pack = smoke.workspace.store, smoke.membership.parts["test"].pack
     for configuration in smoke.configurations:
-        assert test_pack not in Lineage(store).behind(place for places in configuration.targets for place in places)
+        assert test_pack not in Lineage(store).behind(
+            stage_id for stage_ids in configuration.targets for stage_id in stage_ids
+        )
         assert list(configuration.scores.values()) == [
             store.scores(configuration.targets[f]) for f in configuration.scores
         ]
@@ -66,8 +68,8 @@ def test_test_scores_follow_from_the_exported_models_and_the_test_images(smoke):
 
 def test_the_baseline_differs_from_the_winner_only_in_having_no_synthetic_images(smoke):
     best = smoke.best()
-    for places in zip(best.finalist.regressors, best.baseline.finalist.regressors, strict=True):
-        winner, baseline = (read_json(best.stored(place) / "stage.json") for place in places)
+    for stage_ids in zip(best.finalist.regressors, best.baseline.finalist.regressors, strict=True):
+        winner, baseline = (read_json(best.stored(stage_id) / "stage.json") for stage_id in stage_ids)
         del winner["reads"]["use"], winner["reads"]["settings"]["listnet_weight"], winner["reads"]["settings"]["lists"]
         assert winner["reads"] == baseline["reads"]
         assert winner["inputs"] | {"sequences": []} == baseline["inputs"] != winner["inputs"]
@@ -124,9 +126,9 @@ def test_the_saved_winner_is_recomputed_bit_for_bit_in_an_empty_workspace(smoke,
     best.save(tmp_path / "best.yaml")
     again = study.run(tmp_path / "best.yaml", tmp_path / "empty", quiet=True).best()
     assert (again.validation, again.test) == (best.validation, best.test)
-    for place in best.finalist.regressors + best.finalist.generators:
-        assert (again.stored(place) / "model.safetensors").read_bytes() == (
-            best.stored(place) / "model.safetensors"
+    for stage_id in best.finalist.regressors + best.finalist.generators:
+        assert (again.stored(stage_id) / "model.safetensors").read_bytes() == (
+            best.stored(stage_id) / "model.safetensors"
         ).read_bytes()
 
 
@@ -148,7 +150,7 @@ def test_a_corrected_label_keeps_the_split_rescores_and_is_still_reproducible(tm
 def test_a_diverged_configuration_is_failed_cannot_win_and_frees_its_resources(tmp_path):
     overrides = TWO_FOLDS | {"diffusion.synthetic_ratio": 0, "search.space": {"diffusion.learning_rate": [1e30, 1e-3]}}
     result = run(tmp_path, overrides)
-    (failed,) = [own for own in result.status()["configurations"] if own["state"] == "failed"]
+    (failed,) = [trial for trial in result.status()["configurations"] if trial["state"] == "failed"]
     assert "diverged" in failed["error"] and failed["value"] is None
     assert result.best().params == {"diffusion.learning_rate": 1e-3}
     assert sorted(trial.state.name for trial in result.optuna().trials) == ["COMPLETE", "FAIL"]
@@ -163,7 +165,7 @@ def test_a_configuration_that_runs_out_of_memory_is_failed_and_tried_again_by_th
     overrides["search.space"] = {"regressor.width": [4, 2**22]}
     for _ in range(2):
         result = run(tmp_path, overrides)
-        assert [own["state"] for own in result.status()["configurations"]] == ["complete", "failed"]
+        assert [trial["state"] for trial in result.status()["configurations"]] == ["complete", "failed"]
         assert "out of memory in the regressor stage" in result.status()["configurations"][1]["error"]
         assert result.configurations[-1].retry
     assert (result.best().params, result.best().test["qwk"]["sd"]) == ({"regressor.width": 4}, None)
@@ -179,8 +181,8 @@ def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
     assert list(result.table()["state"]) == ["complete"] * 4 + ["pruned"] * 2
     assert result.table()["value"][4:].isna().all() and result.table()["folds"][4:].max() < 5
     assert [trial.state.name for trial in result.optuna().trials[4:]] == ["PRUNED"] * 2
-    pruned = [own for own in runs_of(result)["configuration"] if own.data.tags["study.state"] == "pruned"]
-    assert [(own.info.status, own.data.metrics, "pruned" in own.info.run_name) for own in pruned] == [
+    pruned = [tracked for tracked in runs_of(result)["configuration"] if tracked.data.tags["study.state"] == "pruned"]
+    assert [(tracked.info.status, tracked.data.metrics, "pruned" in tracked.info.run_name) for tracked in pruned] == [
         ("KILLED", {}, True)
     ] * 2
     unraced = run(tmp_path, overrides | {"search.trials": 6, "search.race": False})
@@ -200,10 +202,10 @@ def test_several_objectives_give_a_pareto_set_that_holds_the_winner(smoke, tmp_p
         ((table["qwk"] > row.qwk) & (table["consistency_mae"] < row.consistency_mae)).any()
         for row in table.itertuples()
     ]
-    assert list(table["pareto"]) == [not own for own in is_beaten]
+    assert list(table["pareto"]) == [not beaten for beaten in is_beaten]
     assert result.best().to_dict()["pareto"][0]["params"] == result.best().params
-    assert {own.user_attrs["configuration"] for own in result.optuna().best_trials} == {
-        own.number for own in result.pareto()
+    assert {trial.user_attrs["configuration"] for trial in result.optuna().best_trials} == {
+        trial.number for trial in result.pareto()
     }
     assert "The Pareto set" in result.report(tmp_path).read_text()
 

@@ -14,21 +14,22 @@ from study.workspace.layout import Workspace
 from study.workspace.records import Ledger, Running, Tally
 
 
-def searched(overrides, score=lambda params: 0.5, known=(), store=None):
+def searched(overrides, score=lambda params: 0.5, known=(), store=None, sampler=None):
     """Every configuration that is proposed when each is scored at once by `score`."""
     settings = load_settings("smoke", overrides)
-    search = Search(settings, checked_graph(settings, None, download=False), known, store or MemoryStore())
-    while own := search.propose():
-        own.state, own.scores = (
-            "complete",
-            {fold: {"qwk": score(own.params), "mae": score(own.params)} for fold in range(5)},
-        )
-        search.tell(own)
+    search = Search(
+        settings, checked_graph(settings, None, download=False), known, store or MemoryStore(), sampler=sampler
+    )
+    while configuration := search.propose():
+        value = score(configuration.params)
+        configuration.scores = {fold: {"qwk": value, "mae": value} for fold in range(5)}
+        configuration.state = "complete"
+        search.tell(configuration)
     return search.configurations
 
 
 def params_of(configurations, role="search"):
-    return [own.params for own in configurations if own.role == role]
+    return [configuration.params for configuration in configurations if configuration.role == role]
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
@@ -49,11 +50,14 @@ def test_points_that_compute_the_same_are_one():
 
 
 def test_an_empty_space_is_one_configuration_beside_its_baseline():
-    assert [own.params for own in searched({"search.space": {}})] == [{"augmentation.source": "none"}, {}]
+    assert [configuration.params for configuration in searched({"search.space": {}})] == [
+        {"augmentation.source": "none"},
+        {},
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_papers_values_come_first_and_generators_are_explored_before_more_are_paid_for(seed):
+def test_the_papers_values_come_first_and_generators_are_explored_before_more_are_trained(seed):
     points = params_of(searched({"search.trials": 12, "search.trials_per_generator": 4, "seed": seed}))
     assert list(points[0].values()) == [1, 0.3, 2, 0.5, 1]
     generators = [(point["diffusion.min_snr_gamma"], point["diffusion.synthetic_ratio"]) for point in points]
@@ -64,7 +68,7 @@ def test_more_trials_continue_the_search():
     first = searched({"search.trials": 3})
     longer = searched({"search.trials": 5}, known=first)
     assert longer[: len(first)] == first
-    assert len({own.identity for own in longer if own.role == "search"}) == 5
+    assert len({configuration.identity for configuration in longer if configuration.role == "search"}) == 5
 
 
 @pytest.mark.parametrize(("objective", "towards"), [("qwk", 10), ("mae", 0)])
@@ -72,9 +76,9 @@ def test_tpe_follows_the_objectives_own_direction(objective, towards):
     space = {"sampling.guidance_scale": {"low": 0, "high": 10}}
     points = searched(
         {"search.space": space, "search.trials": 30, "objective": objective},
-        lambda own: own.get("sampling.guidance_scale", 0),
+        lambda params: params.get("sampling.guidance_scale", 0),
     )
-    assert statistics.median(abs(own["sampling.guidance_scale"] - towards) for own in params_of(points)[15:]) < 2
+    assert statistics.median(abs(params["sampling.guidance_scale"] - towards) for params in params_of(points)[15:]) < 2
 
 
 def test_the_baseline_gets_every_regressor_setting_that_the_search_tried():
@@ -84,14 +88,14 @@ def test_the_baseline_gets_every_regressor_setting_that_the_search_tried():
         "diffusion.widths": [[8], [16]],
     }
     baselines = params_of(searched({"search.space": space, "search.trials": 8}), "baseline")
-    assert sorted(own.pop("regressor.learning_rate") for own in baselines) == [0.01, 0.1]
+    assert sorted(params.pop("regressor.learning_rate") for params in baselines) == [0.01, 0.1]
     assert baselines == [{"augmentation.source": "none"}] * 2
 
 
 def test_an_arm_that_ranks_tunes_its_own_listnet_weight():
     arms = {"real": {"set": {"augmentation.source": "real"}}, "plain": {"set": {"augmentation.source": "none"}}}
-    found = [own for own in searched({"arms": arms}) if own.role == "arm"]
-    weights = [(own.arm, own.params.get("regressor.listnet_weight")) for own in found]
+    found = [candidate for candidate in searched({"arms": arms}) if candidate.role == "arm"]
+    weights = [(candidate.arm, candidate.params.get("regressor.listnet_weight")) for candidate in found]
     assert weights == [("real", 0.01), ("real", pytest.approx(0.1**0.5)), ("real", 10), ("plain", None)]
 
 
@@ -139,7 +143,7 @@ def test_the_dearer_a_generator_the_more_trials_it_serves():
     assert (cheap, dear) == (12, 2)
 
 
-def test_generators_that_another_study_stored_are_used_before_any_is_paid_for(smoke):
+def test_generators_that_another_study_stored_are_used_before_any_is_trained(smoke):
     stored = set(generators_of(params_of(smoke.configurations)))
     overrides = {"search.space": RANGES, "search.trials": 8, "search.trials_per_generator": 8, "seed": 0}
     assert stored <= set(generators_of(params_of(searched(overrides, store=smoke.workspace.store))))
