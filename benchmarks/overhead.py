@@ -54,7 +54,7 @@ def fill(workspace: Workspace, scratch: Path) -> None:
 
 
 def proposals() -> dict[str, float]:
-    """TPE's own seconds for a proposal, which the grid above does not pay."""
+    """Measure the seconds that TPE takes for a proposal, which the grid above does not spend."""
     preset, graph = joint()
     settings = preset.model_copy(update={"search": preset.search.model_copy(update={"trials": 1000})})
     search = Search(settings, graph, [], MemoryStore())

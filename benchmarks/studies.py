@@ -36,7 +36,9 @@ def level_count(epsilon: float) -> int:
 def stock_seconds(settings: Settings, images: Path, threads: int) -> dict[str, float]:
     """For each whole training, and for one image of each kind of sampling."""
     torch.set_num_threads(threads)
-    size, device, count = settings.data.image_size, Device.choose().where, settings.sampling.batch_size
+    size = settings.data.image_size
+    device = Device.choose().where
+    count = settings.sampling.batch_size
     csgan = StockCsgan(settings.csgan, size, device, images, 0)
     diffusion = StockDiffusion(settings.diffusion, size, device).prepare(images, 0)
     found = {"csgan": step_seconds(csgan.step, **SAMPLE) * settings.csgan.steps}
@@ -99,7 +101,8 @@ def main() -> None:
         words = [sys.executable, "-m", "study", "run", str(STUDY), "--workspace", str(workspace)]
         ours = seconds(lambda: subprocess.run(words, check=True, stdout=sys.stderr))
         result = study.load(settings.name, workspace)
-        searched, status = result.searched, result.status()
+        searched = result.searched
+        status = result.status()
     totals = baselines([settings.configured(trial.params) for trial in searched], cost)
     shared = {"our_seconds": ours, "baseline": "summed from a timed sample of stages", "cores": CORES}
     shared |= {"folds_run": sum(len(trial.scores) for trial in searched), "stock_stage_seconds": cost}

@@ -56,8 +56,8 @@ class Result(StoredStudy):
         pareto_numbers = {configuration.number for configuration in self.pareto()}
         rows = []
         for configuration in self.searched:
-            row = {"number": configuration.number, "state": configuration.state, "folds": len(configuration.scores)}
-            row |= configuration.params
+            row = configuration.model_dump(include={"number", "state"})
+            row |= {"folds": len(configuration.scores), **configuration.params}
             row["value"] = configuration.value(self.settings.objective)
             if len(self.settings.objectives) > 1:
                 row["pareto"] = configuration.number in pareto_numbers

@@ -46,8 +46,9 @@ class Sweep:
         for outcome in news.outcomes:
             if trial := self.planner.trials.get(int(outcome.requester)):
                 self._on_outcome(trial, outcome)
-        # A fold whose last stage has just finished is about to be scored, and the next proposal should know of it.
-        if news.outcomes or nodes != self.engine.nodes or (news.finished and self.engine.supply):
+        # Without machines to keep supplied, the next proposal waits for the score that a finished stage brings.
+        may_have_room = bool(news.finished) and self.engine.supply > 0
+        if news.outcomes or may_have_room or nodes != self.engine.nodes:
             self.advance()
 
     def record(self, trial: Trial, fold: int, scores: Scores) -> None:
@@ -75,13 +76,18 @@ class Sweep:
     def _on_outcome(self, trial: Trial, outcome: Outcome) -> None:
         if not outcome.error:
             self._on_scores(trial, outcome.group, self._scores(trial, outcome.group))
-            self.revision.save(trial.configuration)
+            self._save_progress(trial, outcome.group)
             return
         # Divergence would happen again. Anything else, such as too little memory or a full disk, may not.
         cause = f"fold {outcome.group}: {outcome.error}: {outcome.message}"
         self.fail(trial, cause, retry=outcome.error != "FloatingPointError")
         if outcome.error == "InputError":
             raise InputError(outcome.message)
+
+    def _save_progress(self, trial: Trial, fold: int) -> None:
+        """Save a running trial once this fold is recorded. One that has ended is saved already."""
+        if trial.is_running and fold in trial.configuration.scores:
+            self.revision.save(trial.configuration)
 
     def _end(self, trial: Trial) -> None:
         self.engine.dismiss(trial.name)

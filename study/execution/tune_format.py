@@ -26,8 +26,8 @@ def fold_result(configuration: Configuration, scored: Mapping[int, Scores], sett
     then, so that a pruned trial never ranks first.
     """
     fold = list(scored)[-1]
-    result = {"configuration": configuration.number, "role": configuration.role, "fold": fold, "folds": len(scored)}
-    result |= scored[fold]
+    result: dict[str, Any] = {"configuration": configuration.number, "role": configuration.role}
+    result |= {"fold": fold, "folds": len(scored), **scored[fold]}
     for objective in settings.objectives:
         mean = statistics.fmean(scores.get(objective, math.nan) for scores in scored.values())
         result[f"mean_{objective}"] = mean

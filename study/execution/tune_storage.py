@@ -36,7 +36,8 @@ def lasting_storage(folder: Location, trials: Sequence[Trial]) -> Iterator[dict[
         raise
     finally:
         for pattern in PICKLED:
-            for file in list(folder.glob(pattern)):
+            pickles: list[Location] = list(folder.glob(pattern))
+            for file in pickles:
                 file.unlink(missing_ok=True)
 
 

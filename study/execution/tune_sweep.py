@@ -107,7 +107,7 @@ class TuneSweep(Sweep):
         if trial.is_running and fold not in trial.configuration.scores:
             self._lost[trial.name] = 0
             self.record(trial, fold, reporter.scored[fold])
-            self.revision.save(trial.configuration)
+            self._save_progress(trial, fold)
             self.advance()
         has_ended = trial.configuration.state in ("pruned", "complete")
         return has_ended and result["folds"] == len(trial.configuration.scores)

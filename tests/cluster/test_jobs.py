@@ -167,10 +167,10 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
             pass
         has_a_generator = bool(workspace.store.stage_ids("csgan"))
         with suppress(study.InputError):  # while a study has yet to record what it needs
-            places = study.gc(tmp_path, lambda _: True)["removed"]
-            removed += places
+            stage_ids = study.gc(tmp_path, lambda _: True)["removed"]
+            removed += stage_ids
             is_running = any(workspace.study(name).is_driven() for name in workspace.names())
-            collections_under_way += has_a_generator and is_running and str(stray) in places
+            collections_under_way += has_a_generator and is_running and str(stray) in stage_ids
         time.sleep(0.5)
     assert collections_under_way, "nothing was collected while the studies had results to lose"
     for job in jobs:
@@ -179,7 +179,7 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     assert first.best().finalist.generators == second.best().finalist.generators
     assert first.best().baseline.test == second.best().baseline.test
     assert all(map(first.workspace.store.is_sound, first.workspace.store.stage_ids()))
-    assert not [place for place in removed if not place.startswith("pack/") and place != str(stray)]
+    assert not [stage_id for stage_id in removed if not stage_id.startswith("pack/") and stage_id != str(stray)]
     for result in (first, second):
         counts = {"study": 1, "configuration": 2, "fold": 4, "training": 2}
         assert statuses(result) == {level: ["FINISHED"] * count for level, count in counts.items()}

@@ -1,4 +1,4 @@
-"""A training goes on from its checkpoint. GPU kernels are not deterministic, so only the state can be compared."""
+"""A training resumes from its checkpoint. GPU kernels are not deterministic, so only the state can be compared."""
 
 import time
 

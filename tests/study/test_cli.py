@@ -70,7 +70,7 @@ def test_check_foresees_the_trainings_and_the_disk_of_a_study(command, smoke):
     found, stages = json.loads(command("check", "smoke", "--json")[1]), smoke.status()["stages"]
     assert all(found["planned"][kind] == stages[kind]["computed"] for kind in ("csgan", "diffusion", "regressor"))
     needed = set().union(*smoke.revision.needs().values())
-    taken = sum(sum(sizes(smoke.workspace.store.root / place).values()) for place in needed)
+    taken = sum(sum(sizes(smoke.workspace.store.root / stage_id).values()) for stage_id in needed)
     assert 0.5 < found["disk_bytes"] / taken < 2
 
 

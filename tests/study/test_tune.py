@@ -86,12 +86,12 @@ def test_the_scheduler_stops_a_hopeless_trial_and_a_diverged_one_is_an_error(war
     assert "Traceback" not in capfd.readouterr().err
 
 
-def test_the_logs_survive_an_interrupt(warm_ray, tmp_path):
+def test_the_logs_survive_a_run_that_is_cut_short(warm_ray, tmp_path):
     class Interrupt(tune.Callback):
         def on_trial_result(self, iteration, trials, trial, result, **info):
-            raise KeyboardInterrupt
+            raise study.StudyFailed("cut short")
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(study.StudyFailed, match="cut short"):
         study.run("smoke", tmp_path, UNTRACKED | REAL_ONLY, quiet=True, callbacks=[JsonLoggerCallback(), Interrupt()])
     assert [len(results) for results in logged(study.load("smoke", tmp_path)).values()] == [1]
     assert not list(tmp_path.rglob("*.pkl"))
