@@ -14,6 +14,7 @@ from search_spaces.errors import InputError, did_you_mean
 from search_spaces.metrics import EVALUATIONS, GENERATOR_METRICS, METRICS, Metric
 from search_spaces.models import OTHER_SOURCES, Augmentation, LevelStep, Regressor, Sampling
 from search_spaces.plugin_source import Plugin
+from search_spaces.ranking import RANKING_SETTINGS
 from search_spaces.registry import MODEL_SECTIONS, Component, load_components, read_plugins, settings_class
 from search_spaces.resources import Resources
 from search_spaces.section import Count, Positive, Section, Seed, explained
@@ -275,6 +276,12 @@ class Settings(Section):
         """The generator that `augmentation.source` names, if it names one."""
         return self.specs(GeneratorSpec).get(self.augmentation.source)
 
+    @property
+    def swept_generator_settings(self) -> list[str]:
+        """The settings of the search's space whose every value needs a generator of its own."""
+        prefixes = ("augmentation.source", *(f"{name}." for name in self.specs(GeneratorSpec)))
+        return [name for name in self.search.space if name.startswith(prefixes)]
+
     def section(self, name: str) -> Any:
         """Return a section whose settings may be swept. Raises InputError if it is of another study's plug-in."""
         if name not in MODEL_SECTIONS or not hasattr(self, name):
@@ -343,7 +350,7 @@ class Settings(Section):
             with explained(section):
                 sections[section] = type(current)(**current.model_dump() | fields)
         if "regressor" in sections:
-            before = self.regressor.model_dump(include=set(changes["regressor"]) - {"listnet_weight", "lists"})
+            before = self.regressor.model_dump(include=set(changes["regressor"]) - RANKING_SETTINGS)
             judges = tuple(before | judge for judge in self.evaluation.judges)
             sections["evaluation"] = self.evaluation.model_copy(update={"judges": judges})
         configured = self.model_copy(update=sections)

@@ -132,10 +132,7 @@ NEEDS = (
         ("search.trials_per_generator",),
         "search.sampler: tpe, and a search.space that sweeps augmentation.source or a generator's training",
         ("search.sampler", "search.space"),
-        lambda settings: (
-            settings.search.sampler == "tpe"
-            and any(name.startswith((*GENERATORS, SOURCE)) for name in settings.search.space)
-        ),
+        lambda settings: settings.search.sampler == "tpe" and bool(settings.swept_generator_settings),
     ),
 )
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from search_spaces.components import GeneratorSpec
 from search_spaces.errors import InputError
 from search_spaces.registry import generator_names
 from search_spaces.settings import Settings
@@ -40,8 +39,7 @@ class GeneratorBudget:
         self.settings = settings
         self.graph = graph
         self.store = store
-        about_generators = ("augmentation.source", *(f"{name}." for name in settings.specs(GeneratorSpec)))
-        self.costly = [name for name in settings.search.space if name.startswith(about_generators)]
+        self.costly = settings.swept_generator_settings
         self.generators: dict[str, Params] = {}
         """The costly settings of each generator at hand, by its id."""
         self.trials: dict[str, list[Configuration]] = defaultdict(list)

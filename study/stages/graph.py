@@ -10,6 +10,7 @@ from search_spaces.diffusion import NEW_UNET_ONLY, SYNTHETIC_SOURCE
 from search_spaces.errors import InputError
 from search_spaces.metrics import FEATURE_FAMILIES, METRICS
 from search_spaces.models import Regressor
+from search_spaces.ranking import RANKING_SETTINGS
 from search_spaces.registry import settings_class
 from search_spaces.scale import levels_at
 from search_spaces.settings import Settings
@@ -268,7 +269,7 @@ class FoldGraph:
         folder: Part | None = None,
     ) -> Stage:
         """Make a grader's training. `study` holds the section of its loss."""
-        unread = {"weights"} | (set() if use == "ranking" else {"listnet_weight", "lists"})
+        unread = {"weights"} | (set() if use == "ranking" else RANKING_SETTINGS)
         validation = self.held_out["validation"]
         metric = self.settings.checkpoint_metric(settings)
         reads = self._training(keyed_settings(settings, unread) | {"checkpoint_metric": metric})
