@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint weights docs bench bench-quality bench-search bench-platform
+.PHONY: install demo test test-slow test-all lint weights docs bench bench-quality bench-search bench-platform
 
 install: $(INSTALLED)
 
@@ -16,7 +16,12 @@ demo: install
 	$(BIN)/study run demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m 'not slow'
+
+test-slow: install
+	$(BIN)/python -m pytest -m slow
+
+test-all: test test-slow
 
 lint: install
 	$(BIN)/ruff check

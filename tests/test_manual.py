@@ -79,6 +79,7 @@ def test_installed_outside_the_checkout_it_runs_beside_a_users_own_analysis_py(s
 
 @pytest.mark.parametrize("text", examples("yaml"))
 def test_every_study_file_in_the_manual_loads(text, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     (tmp_path / "example.yaml").write_text(text)
     assert load_settings(tmp_path / "example.yaml", {"data.path": "phantom"}).name
 
