@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -148,7 +149,8 @@ class TuneSweep(Sweep):
 
     def _tuner(self, storage_options: dict[str, Any]) -> tune.Tuner:
         names = self._names  # Tune pickles the two functions that read this, so they must not hold the sweep
-        trainable = tune.with_parameters(cross_validate, broker_name=self.engine.broker_name)
+        # `tune.with_parameters` would leave the name in the object store for as long as Ray runs.
+        trainable = partial(cross_validate, broker_name=self.engine.broker_name)
         return tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([ON_THE_HEAD])),
             tune_config=tune.TuneConfig(
