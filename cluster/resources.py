@@ -20,14 +20,14 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Allocation:
-    """`cpus` and `gpus` are each worker's."""
+    """What a stage asks of the cluster: a number of workers, each with `cpus` and `gpus`."""
 
     cpus: int
     gpus: float
     workers: int = 1
 
     def slots(self, nodes: Sequence[Node]) -> int:
-        """How many workers fit at once. A worker spans no two nodes, and a share of a GPU no two cards."""
+        """Count the workers that fit at once. A worker spans no two nodes, and a share of a GPU no two cards."""
         by_cores = [int(node.cpus // self.cpus) for node in nodes]
         by_cards = [int(node.gpus) * int(1 / self.gpus + 1e-9) for node in nodes] if self.gpus else by_cores
         return sum(map(min, by_cores, by_cards))
@@ -36,7 +36,7 @@ class Allocation:
         return self.slots(nodes) >= self.workers
 
     def load(self, nodes: Sequence[Node]) -> float:
-        """The share of the cluster that it takes."""
+        """Return the share of the cluster that it takes."""
         return self.workers / max(self.slots(nodes), self.workers)
 
     @property
@@ -64,11 +64,14 @@ class Provision:
     has_gpus: bool
 
     def allocation(self, kind: str, runs_a_model: bool, batch_size: int, nodes: Sequence[Node]) -> Allocation:
+        """Decide what a stage gets. `workers: auto` is the most that fit and that share the batch evenly."""
         needs = self.resources.of(kind)
         assert needs.cpus and needs.workers
-        gpus = (float(self.has_gpus) if needs.gpus is None else needs.gpus) if runs_a_model else 0
+        gpus_for_a_model = float(self.has_gpus) if needs.gpus is None else needs.gpus
+        gpus = gpus_for_a_model if runs_a_model else 0
         if needs.workers != "auto":
             return Allocation(needs.cpus, gpus, needs.workers)
         room = Allocation(needs.cpus, gpus).slots(nodes) // (self.folds * SIDE_BY_SIDE.get(kind, 1))
-        workers = max(count for count in range(1, max(1, min(room, batch_size)) + 1) if batch_size % count == 0)
+        most_workers = max(1, min(room, batch_size))
+        workers = max(count for count in range(1, most_workers + 1) if batch_size % count == 0)
         return Allocation(needs.cpus, gpus, workers)

@@ -9,14 +9,16 @@ from pydantic import Field, field_validator, model_validator
 from search_spaces.section import Section, Seed
 
 PHANTOM = "phantom"
-LIMUC_CROP, LIMUC_SIDE = "limuc", 224
+LIMUC_CROP = "limuc"
+LIMUC_SIDE = 224
 MAX_GRADES = 10
 SetName = Literal["train", "validation", "test"]
 
 
 def listed_folds(folder: str) -> list[Path]:
-    numbered = [own for own in Path(folder).glob("fold_*") if own.name.removeprefix("fold_").isdecimal()]
-    return sorted(numbered, key=lambda own: int(own.name.removeprefix("fold_")))
+    """Find the `fold_N` entries of a folder, in the order of their numbers."""
+    numbered = [path for path in Path(folder).glob("fold_*") if path.name.removeprefix("fold_").isdecimal()]
+    return sorted(numbered, key=lambda path: int(path.name.removeprefix("fold_")))
 
 
 class Columns(Section):

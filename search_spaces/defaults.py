@@ -33,14 +33,14 @@ class Defaults(BaseModel):
 
 @cache
 def defaults_of_0_2_0() -> Defaults:
-    """Those of every study that does not record its own."""
+    """Return the defaults of every study that does not record its own."""
     released = json.loads(Path(__file__).with_name("defaults-0.2.0.json").read_bytes())
     settings = released["settings"] | {f"data.{name}": value for name, value in DATA_AS_0_2_0_READ_IT.items()}
     return Defaults(settings=settings, presets=released["presets"] | {"": {}}, trials_limit_a_grid=True)
 
 
 def keyed_settings(section: Section, unread: Collection[str] = ()) -> dict[str, Any]:
-    """A model's settings as a stage's key holds them. Its class fills in those that are left out."""
+    """Return a model's settings as a stage's key holds them. Its class fills in those that are left out."""
     fields = type(section).model_fields
     at_first_default = {
         name for name in later_settings(type(section)) if getattr(section, name) == fields[name].default
@@ -54,11 +54,11 @@ def memory_settings(section: Section) -> dict[str, Any]:
 
 @cache
 def later_settings(kind: type[Section]) -> list[str]:
-    """The settings of a model's section that release 0.2.0 did not have.
+    """List the settings of a model's section that release 0.2.0 did not have.
 
     A plug-in has none: the hash of its source is in the key, so all its settings may be too.
     """
-    ours = ("sampling", "regressor", *(spec.name for spec in BUILT_IN))
-    sections = [name for name in ours if name in MODEL_SECTIONS and issubclass(kind, MODEL_SECTIONS[name])]
+    built_in = ("sampling", "regressor", *(spec.name for spec in BUILT_IN))
+    sections = [name for name in built_in if name in MODEL_SECTIONS and issubclass(kind, MODEL_SECTIONS[name])]
     released = defaults_of_0_2_0().settings
     return [name for section in sections for name in kind.model_fields if f"{section}.{name}" not in released]

@@ -13,13 +13,13 @@ class StudyFailed(RuntimeError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or all of them when none is near."""
+    """Write a sentence that offers the nearest known word, or all of them when none is near."""
     known = list(known)
     nearest = get_close_matches(word, known, n=1) or get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
 
 
 def listing(items: Sequence[object], most: int = 20) -> str:
-    """Indented lines to end a message with."""
+    """Put the first `most` items on indented lines, to end a message with."""
     lines = [f"\n  {item}" for item in items[:most]]
     return "".join(lines) + (f"\n  and {len(items) - most} more" if len(items) > most else "")

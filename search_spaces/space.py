@@ -59,12 +59,12 @@ class Range(Conditional):
         return self
 
     def at(self, share: float) -> float:
-        """The number this far along the range."""
+        """Return the number that lies this share of the way from `low` to `high`."""
         value = self.low * (self.high / self.low) ** share if self.log else self.low + (self.high - self.low) * share
         return tidy(value)
 
     def share_of(self, value: float) -> float:
-        """The inverse of `at`."""
+        """Return how far along the range a number lies. This is the inverse of `at`."""
         if self.log:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
@@ -74,33 +74,35 @@ Dimension = list[Any] | Range | Choices
 
 
 def condition(dimension: Dimension) -> dict[str, list[Any]]:
+    """Return the values that other settings must have for this one to be swept."""
     return {} if isinstance(dimension, list) else dimension.when
 
 
 def tidy(value: float) -> float:
-    """Without the float error that would make 0.1 + 0.2 a different setting from 0.3."""
+    """Round away the float error that would make 0.1 + 0.2 a different setting from 0.3."""
     return float(f"{value:.12g}")
 
 
 def without_folders(value: Any) -> Any:
-    """A setting's value for others to read, which names no folder of this machine."""
+    """Shorten an absolute path to its last part, so that what others read names no folder of this machine."""
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each dotted name without its section, unless it would then read like another."""
+    """Drop the section from each dotted name, unless it would then read like another."""
     fields = {name: name.partition(".")[2] for name in names}
     uses = Counter(fields.values())
     return {name: field if uses[field] == 1 else name for name, field in fields.items()}
 
 
 def is_whole(name: str) -> bool:
-    """Whether the setting takes whole numbers."""
-    return MODEL_SECTIONS[name.partition(".")[0]].takes_whole_numbers(name.partition(".")[2])
+    """True if the setting takes whole numbers."""
+    section, _, field = name.partition(".")
+    return MODEL_SECTIONS[section].takes_whole_numbers(field)
 
 
 def values(name: str, dimension: Dimension) -> list[Any] | None:
-    """Every value of a dimension, or None if there are too many to list."""
+    """List every value of a dimension, or return None if there are too many."""
     if isinstance(dimension, list):
         return dimension
     if isinstance(dimension, Choices):
@@ -112,7 +114,7 @@ def values(name: str, dimension: Dimension) -> list[Any] | None:
 
 
 def landmarks(name: str, dimension: Dimension) -> list[Any]:
-    """Every value if they can be listed, else both ends and the middle."""
+    """List every value if that can be done, or else both ends and the middle."""
     if listed := values(name, dimension):
         return listed
     assert isinstance(dimension, Range)
@@ -124,13 +126,13 @@ def is_finite(space: Mapping[str, Dimension]) -> bool:
 
 
 def grid(space: Mapping[str, Dimension]) -> Iterator[Params]:
-    """Every combination of landmarks, the last setting changing fastest."""
+    """Yield every combination of landmarks, with the last setting changing fastest."""
     for point in itertools.product(*(landmarks(name, dimension) for name, dimension in space.items())):
         yield dict(zip(space, point, strict=True))
 
 
 def _dotted(given: Any) -> Params:
-    """Settings by dotted name, whether they were typed so or nested under their sections."""
+    """Return settings by dotted name, whether they were typed so or nested under their sections."""
     if not isinstance(given, dict | None):
         raise ValueError(f"expected settings by name, such as sampling.guidance_scale, but found {given!r}.")
     named: Params = {}
@@ -153,7 +155,9 @@ def _dimensions(given: Any) -> Params:
                 space[name] = (Choices if "choices" in dimension else Range).model_validate(dimension)
         elif not isinstance(dimension, list | Conditional) or dimension == []:
             raise ValueError(f"{name}: {dimension!r} is neither choices, such as [1, 2], nor {{low: 1, high: 2}}.")
-        if later := [other for other in list(space)[list(space).index(name) :] if other in condition(space[name])]:
+        names = list(space)
+        not_above = names[names.index(name) :]
+        if later := [other for other in not_above if other in condition(space[name])]:
             raise ValueError(f"{name}: its `when` names {later[0]}, which must then stand above it in the space.")
     return space
 

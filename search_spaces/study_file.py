@@ -45,7 +45,7 @@ class EarlierRun(Protocol):
 def load_study(
     study: Study, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
 ) -> tuple[Settings, Defaults]:
-    """The settings of a study file or preset, and the defaults that they rest on.
+    """Read the settings of a study file or preset, and the defaults that they rest on.
 
     `overrides` are values by dotted name, or "dotted.name=YAML" texts. If `earlier` finds a study of this name, the
     defaults are those that it began with.
@@ -71,7 +71,7 @@ def load_study(
 
 
 def load_settings(study: Study, overrides: Overrides = (), without_data: bool = False) -> Settings:
-    """The settings of a study file or preset, as a new study would have them.
+    """Read the settings of a study file or preset, as a new study would have them.
 
     `without_data` puts the phantom in place of the user's images, for questions that do not depend on them.
     """
@@ -85,7 +85,7 @@ def load_settings(study: Study, overrides: Overrides = (), without_data: bool = 
 
 
 def restore_settings(stored: Mapping[str, Any], overrides: Overrides = ()) -> Settings:
-    """The settings that a study was last run with."""
+    """Rebuild the settings that a study was last run with."""
     return _validated(_merged([_flat(stored), _layer_of(overrides)]))
 
 
@@ -103,7 +103,7 @@ def _todays_defaults(preset: str) -> Defaults:
 def _asked_for(
     settings: Settings, layers: Mapping[str, int], inherited: Params, run: EarlierRun | None
 ) -> dict[str, int]:
-    """Of the settings that the user gave, by layer, those that ask for something new.
+    """Pick the user's settings that ask for something new, each with the number of the layer that gave it.
 
     Turning something off asks for nothing. Nor does a value that the study has already, one that takes a setting out
     of the inherited sweep, or a section that is spelled out whole, as `study best -o` writes it.
@@ -131,6 +131,7 @@ def _layer_of(overrides: Overrides) -> Params:
 
 
 def _merged(layers: list[Params]) -> Params:
+    """Merge layers of settings, each over those before it. A setting that a layer fixes leaves the inherited space."""
     merged: Params = {}
     for layer in layers:
         if SPACE not in layer and isinstance(merged.get(SPACE), dict):
@@ -142,7 +143,8 @@ def _merged(layers: list[Params]) -> Params:
 
 
 def to_yaml(content: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = False
     yaml.dump(content, text)
@@ -150,7 +152,7 @@ def to_yaml(content: Any) -> str:
 
 
 def flatten(content: Mapping[Any, Any], prefix: str = "", whole: Iterable[str] = WHOLE) -> Params:
-    """Nested settings by dotted name."""
+    """Return nested settings by dotted name. The mappings that `whole` names stay as they are."""
     flat: Params = {}
     for key, value in content.items():
         name = f"{prefix}{key}"
@@ -172,7 +174,7 @@ def _locate(study: str, folder: Path) -> Path:
 
 
 def _open(study: Study) -> tuple[str, str, list[Params]]:
-    """The study's name unless it gives one, the preset that it rests on, and the user's own layers of settings."""
+    """Return the study's default name, the preset that it rests on, and the user's layers of settings."""
     if not isinstance(study, Mapping):
         file = _locate(str(study), Path.cwd())
         return file.stem, *_given_layers(file, ())
@@ -184,7 +186,7 @@ def _open(study: Study) -> tuple[str, str, list[Params]]:
 
 
 def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[Params]]:
-    """The preset that the file rests on, if any, and the settings of each of the user's files from there to it."""
+    """Return the preset that the file rests on, if any, and the settings of each of the user's files up to this one."""
     if file in PRESETS.values():
         return file.stem, []
     if file in extended_by:
@@ -197,7 +199,7 @@ def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[
 
 
 def _preset_layer(preset: str) -> Params:
-    """All that a preset changes, with the presets that it extends."""
+    """Return all that a preset changes, with the presets that it extends."""
     if not preset:
         return {}
     parent, content = _read(PRESETS[preset])
@@ -205,7 +207,7 @@ def _preset_layer(preset: str) -> Params:
 
 
 def _read(file: Path) -> tuple[Any, Params]:
-    """What the file extends, and its own settings."""
+    """Return what the file extends, and the settings that it gives itself."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES:,} bytes, so it is no study file. Data goes in data.path.")
     content = _parse(file.read_bytes(), str(file))
@@ -216,15 +218,7 @@ def _read(file: Path) -> tuple[Any, Params]:
 
 def _parse(text: bytes | str, origin: str) -> Any:
     try:
-        # Aliases can make a small file endless. They are counted in the node graph, since loading expands merge keys.
-        waiting = [YAML(typ="safe", pure=True).compose(text)]
-        count = 0
-        while waiting and count <= MAX_VALUES:
-            node = waiting.pop()
-            if isinstance(node, MappingNode | SequenceNode):
-                count += len(node.value)
-                waiting += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
-        if count <= MAX_VALUES:
+        if not _has_too_many_values(text):
             return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError) as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
@@ -234,6 +228,18 @@ def _parse(text: bytes | str, origin: str) -> Any:
             "tabs and the non-breaking spaces of pasted text look the same."
         ) from None
     raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Check its YAML aliases and merge keys.")
+
+
+def _has_too_many_values(text: bytes | str) -> bool:
+    """Aliases can make a small file endless. They are counted in the node graph, since loading expands merge keys."""
+    waiting = [YAML(typ="safe", pure=True).compose(text)]
+    count = 0
+    while waiting and count <= MAX_VALUES:
+        node = waiting.pop()
+        if isinstance(node, MappingNode | SequenceNode):
+            count += len(node.value)
+            waiting += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+    return count > MAX_VALUES
 
 
 def _parse_override(text: str) -> tuple[str, Any]:
@@ -269,7 +275,7 @@ def _dotted_space(space: Params) -> Params:
 
 
 def _anchored(value: Any, folder: Path, name: str = "") -> Any:
-    """With every path made absolute, also among an arm's settings, a judge's and a space's choices."""
+    """Make every path absolute, also among an arm's settings, a judge's and a space's choices."""
     if isinstance(value, dict):
         return {key: _anchored(item, folder, f"{name}.{key}".removesuffix(".choices")) for key, item in value.items()}
     if isinstance(value, list):
@@ -299,12 +305,12 @@ def _nested(flat: Params) -> Params:
         *sections, field = name.split(".")
         if value is None and not sections and any(other.startswith(f"{name}.") for other in flat):
             continue  # a bare heading of a component's section changes nothing
-        place = nested
+        parent = nested
         for depth, section in enumerate(sections):
-            if depth and place.get(section) in (None, {}):
-                place[section] = {}
-            place = place.setdefault(section, {})
-            if not isinstance(place, dict):
-                raise InputError(f"{name}: {'.'.join(sections[: depth + 1])} is set to {place!r}, which has no parts.")
-        place[field] = value
+            if depth and parent.get(section) in (None, {}):
+                parent[section] = {}
+            parent = parent.setdefault(section, {})
+            if not isinstance(parent, dict):
+                raise InputError(f"{name}: {'.'.join(sections[: depth + 1])} is set to {parent!r}, which has no parts.")
+        parent[field] = value
     return nested

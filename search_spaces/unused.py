@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from search_spaces.components import GeneratorSpec, LossSpec
@@ -17,8 +18,12 @@ from search_spaces.errors import InputError
 from search_spaces.settings import Arm, Settings
 from search_spaces.space import Space, grid
 
-SOURCE, USE, RATIO = "augmentation.source", "augmentation.use", "diffusion.synthetic_ratio"
-PRETRAINED, VAE, PATH = "diffusion.pretrained", "diffusion.vae", "data.path"
+SOURCE = "augmentation.source"
+USE = "augmentation.use"
+RATIO = "diffusion.synthetic_ratio"
+PRETRAINED = "diffusion.pretrained"
+VAE = "diffusion.vae"
+PATH = "data.path"
 LOSS = "regressor.loss"
 
 
@@ -127,7 +132,12 @@ NEEDS = (
         (PATH,),
         lambda settings: settings.data.path != PHANTOM and not Path(settings.data.path).is_file(),
     ),
-    Need(("splits.seed",), "folds that are drawn, not splits.lists", ("splits.lists",), lambda s: not s.splits.lists),
+    Need(
+        ("splits.seed",),
+        "folds that are drawn, not splits.lists",
+        ("splits.lists",),
+        lambda settings: not settings.splits.lists,
+    ),
     Need(
         ("search.trials_per_generator",),
         "search.sampler: tpe or random",
@@ -138,18 +148,18 @@ NEEDS = (
 
 
 def refuse_unused(settings: Settings, asked: Mapping[str, int], layers: Mapping[str, int]) -> None:
-    """Raises InputError for a setting that no configuration of the study would act on.
+    """Raise InputError for a setting that no configuration of the study would act on.
 
     `asked` are the settings that ask for something, and `layers` all that the user gave, each with the number of the
     file or overrides that gave it. A later layer may turn off what an earlier one set up.
     """
     arms = {name: list(_variants(settings, arm.set, settings.arm_space(name))) for name, arm in _valid_arms(settings)}
-    everything = [*_variants(settings, {}, settings.search.space), *(one for arm in arms.values() for one in arm)]
+    all_variants = [*_variants(settings, {}, settings.search.space), *chain.from_iterable(arms.values())]
     for need in (*NEEDS, *_needs_of_plugins(settings)):
         decided_in = max(layers.get(name, -1) for name in need.deciders)
         for name in need.settings:
             if name in asked and asked[name] >= decided_in:
-                _require(need, name, everything)
+                _require(need, name, all_variants)
             for arm, variants in arms.items():
                 if settings.arms[arm].set.get(name) and variants and variants[0].value(name) != settings.value(name):
                     _require(need, f"arms: {arm}: {name}", variants)
@@ -182,7 +192,7 @@ def _valid_arms(settings: Settings) -> Iterator[tuple[str, Arm]]:
 
 
 def _variants(settings: Settings, fixed: Mapping[str, object], space: Space) -> Iterator[Settings]:
-    """The settings at each combination of the swept ones that decide a need."""
+    """Yield the settings at each combination of the swept ones that decide a need."""
     deciders = (SOURCE, USE, RATIO, PRETRAINED, VAE, LOSS)
     deciding = {name: dimension for name, dimension in space.items() if name in deciders}
     for point in grid(deciding):

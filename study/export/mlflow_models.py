@@ -61,12 +61,12 @@ def export(models: Models, folder: Path) -> dict[str, Path]:
     require_empty(folder)
     make_folder(folder)
     written = dict(export_models(models, folder))
-    for fold, place in enumerate(models.finalist.generators):
-        if place and kind_of(place) == "diffusion":
+    for fold, stage_id in enumerate(models.finalist.generators):
+        if stage_id and kind_of(stage_id) == "diffusion":
             from trainables.diffusion.layout import save_pretrained
 
             written["diffusers"] = folder / "diffusers"
-            save_pretrained(models.store.open(place), written["diffusers"] / f"fold-{fold}")
+            save_pretrained(models.store.open(stage_id), written["diffusers"] / f"fold-{fold}")
     return written
 
 
@@ -92,32 +92,44 @@ def _needs_of_plugins(folders: Sequence[Path]) -> set[str]:
 
 
 def _save(
-    models: Models, name: str, places: Sequence[str | None], config: dict[str, Any], needs: Sequence[str], staging: Path
+    models: Models,
+    name: str,
+    stage_ids: Sequence[str | None],
+    config: dict[str, Any],
+    needs: Sequence[str],
+    staging: Path,
 ) -> tuple[str, Path]:
-    needs = sorted({*needs, *_needs_of_plugins([models.store.open(place) for place in places if place])})
+    """Write one model with a stage for each fold, and return its name and folder."""
+    folder = staging / name
+    stage_by_artifact = {f"fold_{fold}": stage_id for fold, stage_id in enumerate(stage_ids) if stage_id}
+    artifacts = {artifact_name: models.store.open(stage_id) for artifact_name, stage_id in stage_by_artifact.items()}
+    needs = sorted({*needs, *_needs_of_plugins(list(artifacts.values()))})
     # MLflow would advise an input example, which here could only be a real image, and show a bar for each copy.
     with warnings.catch_warnings(action="ignore"), patch.dict(os.environ, MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR="false"):
         mlflow.pyfunc.save_model(
-            staging / name,
+            folder,
             python_model=str(Path(__file__).parent / "served" / f"{name}.py"),
-            artifacts={f"fold_{fold}": models.store.open(place).as_uri() for fold, place in enumerate(places) if place},
+            artifacts={artifact_name: stored.as_uri() for artifact_name, stored in artifacts.items()},
             code_paths=[str(PACKAGES / package) for package in BUNDLED],
             model_config=config,
             signature=SIGNATURES[name],
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
         )
+    card = mlflow.models.Model.load(folder)
+    flavor = card.flavors["python_function"]
     # MLflow notes where each artifact lay, which would name this machine's folders.
-    card = mlflow.models.Model.load(staging / name)
-    for artifact in card.flavors["python_function"]["artifacts"].values():
+    for artifact in flavor["artifacts"].values():
         artifact["uri"] = artifact["path"]
-    card.flavors["python_function"]["model_code_path"] = f"{name}.py"
-    card.save(staging / name / "MLmodel")
-    for fold, place in enumerate(places):
-        if place:
-            copy = staging / name / card.flavors["python_function"]["artifacts"][f"fold_{fold}"]["path"]
-            # Left out are the cohort's grades in stage.json, the model's outputs for it, and any file of the user's.
-            wanted = models.store.facts(place)["files"].keys() - {"predictions.npy"}
-            remove_named(copy, list(sizes(copy).keys() - wanted))
-    for cache in list((staging / name).rglob("__pycache__")):
+    flavor["model_code_path"] = f"{name}.py"
+    card.save(folder / "MLmodel")
+    for artifact_name, stage_id in stage_by_artifact.items():
+        _keep_only_model_files(folder / flavor["artifacts"][artifact_name]["path"], models.store, stage_id)
+    for cache in list(folder.rglob("__pycache__")):
         shutil.rmtree(cache)
-    return name, staging / name
+    return name, folder
+
+
+def _keep_only_model_files(copy: Path, store: Store, stage_id: str) -> None:
+    """Remove from a stage's copy the cohort's grades in stage.json, the model's outputs, and any file of the user's."""
+    wanted = store.facts(stage_id)["files"].keys() - {"predictions.npy"}
+    remove_named(copy, list(sizes(copy).keys() - wanted))

@@ -48,11 +48,18 @@ class Familiarity:
     def are_of_seen_patients(
         self, images: Sequence[Listed], are_copies: np.ndarray, are_graded: np.ndarray, shared_ids: SharedIds | None
     ) -> np.ndarray:
-        """A patient is the study's if one of their images is. Raises InputError if a score would rest on a guess."""
+        """Mark the images of the study's patients. A patient is the study's if one of their images is.
+
+        Raises InputError if a score would rest on a guess.
+        """
         ids = [spelled_plainly(image.patient) if image.patient else None for image in images]
         proven = {patient for patient, is_copy in zip(ids, are_copies, strict=True) if patient and is_copy}
         doubtful = self.ids.intersection(ids) - proven
-        scored = {image.patient for image, p, ok in zip(images, ids, are_graded, strict=True) if ok and p in doubtful}
+        scored = {
+            image.patient
+            for image, patient, is_graded in zip(images, ids, are_graded, strict=True)
+            if is_graded and patient in doubtful
+        }
         if scored and shared_ids is None:
             raise InputError(
                 f"{len(scored)} patients have the id of one whom the models trained on, but none of that one's images. "
@@ -63,12 +70,14 @@ class Familiarity:
         return np.array([patient in seen for patient in ids])
 
     def unlikeness(self, inspections: Sequence[Inspection], pixels: np.ndarray) -> list[str]:
-        """For each image, the ways in which it is unlike the training images, or nothing."""
-        found = self._novelty.reasons(pixels)
-        return [" ".join(sorted({*a, *self._file_reasons(b)})) for a, b in zip(found, inspections, strict=True)]
+        """Name the ways in which each image is unlike the training images. The text is empty if there are none."""
+        return [
+            " ".join(sorted({*pixel_reasons, *self._file_reasons(inspection)}))
+            for pixel_reasons, inspection in zip(self._novelty.reasons(pixels), inspections, strict=True)
+        ]
 
     def _file_reasons(self, image: Inspection) -> list[str]:
-        """What preprocessing would hide."""
+        """Name the differences that preprocessing would hide."""
         smallest_side, narrowest, widest, has_colour = self._file_limits
         differs = {
             "colour": image.has_colour and not has_colour,
@@ -86,7 +95,7 @@ class Familiarity:
 
     @cached_property
     def _novelty(self) -> Novelty:
-        """Packs lie in the order of their digests, so their first images are a random few."""
+        """Packs lie in the order of their digests, so their first images are a random sample."""
         packs = {part.pack for part in self.parts}
-        few = [open_array(self.store.open(pack))[: MOST_COMPARED // len(packs)] for pack in sorted(packs)]
-        return Novelty(np.concatenate(few))
+        samples = [open_array(self.store.open(pack))[: MOST_COMPARED // len(packs)] for pack in sorted(packs)]
+        return Novelty(np.concatenate(samples))

@@ -33,29 +33,29 @@ def generate(
             raise InputError(
                 f"--seed: {generator.kind} makes the same sequence from an image every time. Leave it out."
             )
-        made = generator.from_image(image, step, 1 if count is None else count, seed, level)
+        progression = generator.from_image(image, step, 1 if count is None else count, seed, level)
     elif level is not None:
         raise InputError("--level is that of the image in --image. Give one, or leave --level out.")
     else:
-        made = generator.sequences(4 if count is None else count, step, seed)
+        progression = generator.sequences(4 if count is None else count, step, seed)
     make_folder(folder)
-    is_real = bool(image) or generator.edits_real_images
+    from_real = bool(image) or generator.edits_real_images
     facts = {"Generator": generator.kind}
-    levels = made.levels.tolist()
+    levels = progression.levels.tolist()
     files = []
-    for number, sequence in enumerate(made.images):
+    for number, sequence in enumerate(progression.images):
         for image_level, pixels in zip(levels, sequence, strict=True):
             files.append(folder / f"sequence-{number:04}-level-{image_level:.2f}.png")
-            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], is_real, Level=f"{image_level:g}", **facts)
-    shown = made.images[:MOST_ON_A_SHEET]
+            save_synthetic(Image.fromarray(pixels.squeeze()), files[-1], from_real, Level=f"{image_level:g}", **facts)
+    shown = progression.images[:MOST_ON_A_SHEET]
     sheet = folder / "sheet.png"
     animation = folder / "animation.gif"
-    save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, is_real, **facts)
-    save_animation(shown, levels, animation, is_real)
+    save_synthetic(contact_sheet(shown, levels, f"Synthetic, by {generator.kind}"), sheet, from_real, **facts)
+    save_animation(shown, levels, animation, from_real)
     return {
         "levels": levels,
         "images": list(map(str, files)),
         "sheet": str(sheet),
         "animation": str(animation),
-        "derived_from_real_images": is_real,
+        "derived_from_real_images": from_real,
     }

@@ -9,7 +9,7 @@ from study.stages.scores import plugin_metrics
 
 
 def compare(first: StoredStudy, second: StoredStudy) -> dict[str, Gain]:
-    """The first study's winner minus the second's. Raises InputError unless their images and folds are the same."""
+    """Subtract the second winner's scores from the first's. Raises InputError unless images and folds are the same."""
     if _images_and_folds(first) != _images_and_folds(second):
         raise InputError(
             f"The studies {first.name!r} and {second.name!r} do not have the same images in the same folds, so their "

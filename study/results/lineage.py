@@ -1,6 +1,7 @@
 """What a stored result was made from, read from the store alone."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from search_spaces.stage_kinds import trains_a_generator
@@ -13,27 +14,29 @@ class Lineage:
         self.store = store
         self._facts: dict[str, dict[str, Any]] = {}
 
-    def facts(self, place: str) -> dict[str, Any]:
-        """Without `reads`, which holds every image's grade. Raises Damaged."""
-        if place not in self._facts:
-            self._facts[place] = {name: own for name, own in self.store.facts(place).items() if name != "reads"}
-        return self._facts[place]
+    def facts(self, stage_id: str) -> dict[str, Any]:
+        """Return a stage's facts without `reads`, which holds every image's grade. Raises Damaged."""
+        if stage_id not in self._facts:
+            facts = self.store.facts(stage_id)
+            self._facts[stage_id] = {name: value for name, value in facts.items() if name != "reads"}
+        return self._facts[stage_id]
 
-    def behind(self, places: Iterable[str]) -> list[str]:
-        """These results and all that they rest on, the nearest first."""
-        found = list(dict.fromkeys(places))
-        for place in found:
-            inputs = dict.fromkeys(own for named in self.facts(place)["inputs"].values() for own in named)
-            found += [own for own in inputs if own not in found]
+    def behind(self, stage_ids: Iterable[str]) -> list[str]:
+        """List these stages and all that they rest on, the nearest first."""
+        found = list(dict.fromkeys(stage_ids))
+        for stage_id in found:  # the list grows as it is read
+            input_ids = dict.fromkeys(chain.from_iterable(self.facts(stage_id)["inputs"].values()))
+            found += [input_id for input_id in input_ids if input_id not in found]
         return found
 
-    def trainings(self, places: Iterable[str]) -> list[str]:
-        """The generators behind these results, the one that they draw from first."""
-        return [place for place in self.behind(places) if trains_a_generator(kind_of(place))]
+    def trainings(self, stage_ids: Iterable[str]) -> list[str]:
+        """List the generators behind these stages, beginning with the one that they draw from."""
+        return [stage_id for stage_id in self.behind(stage_ids) if trains_a_generator(kind_of(stage_id))]
 
-    def sequences(self, places: Iterable[str]) -> list[str]:
-        """The levels of the sequences that these results read from that generator."""
-        behind = self.behind(places)
-        made = of_kind("sequences", behind)
-        readers = (self.facts(place)["inputs"].get("sequences") for place in behind)
-        return next(filter(None, readers), made[:1])
+    def sequences(self, stage_ids: Iterable[str]) -> list[str]:
+        """List the stages that hold the levels of the sequences that these stages read from their generator."""
+        ancestors = self.behind(stage_ids)
+        for stage_id in ancestors:
+            if sequence_ids := self.facts(stage_id)["inputs"].get("sequences"):
+                return sequence_ids
+        return of_kind("sequences", ancestors)[:1]

@@ -14,7 +14,7 @@ SHOWN = 6
 
 
 def is_derived(source: str) -> bool:
-    """Whether this generator's images are real ones, slightly changed, as an unknown one's may be."""
+    """True if this generator's images are real ones, slightly changed. An unknown generator's are taken to be."""
     spec, _ = COMPONENTS.get(source, (None, None))
     return not isinstance(spec, GeneratorSpec) or spec.edits_real_images
 

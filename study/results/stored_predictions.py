@@ -11,12 +11,12 @@ from study.workspace.stage import kind_of
 from study.workspace.store import Store
 
 
-def predictions(store: Store, membership: Membership, places: Sequence[str]) -> list[Predictions]:
-    """A fold each: a regressor's own on its validation patients, or a `predictions` stage's on the test patients."""
-    found = []
-    for fold, place in zip(membership.folds, places, strict=True):
-        part = membership.parts[fold.validation if kind_of(place) == "regressor" else fold.test]
-        severities = np.array(open_array(store.open(place), "predictions.npy"))
+def predictions(store: Store, membership: Membership, stage_ids: Sequence[str]) -> list[Predictions]:
+    """Read one stage per fold: a regressor for its validation patients, or a `predictions` stage for the test ones."""
+    by_fold = []
+    for fold, stage_id in zip(membership.folds, stage_ids, strict=True):
+        part = membership.parts[fold.validation if kind_of(stage_id) == "regressor" else fold.test]
+        severities = np.array(open_array(store.open(stage_id), "predictions.npy"))
         groups = np.array([membership.groups.get(patient, patient) for patient in part.patients])
-        found.append(Predictions(digits(part.grades), severities, groups, membership.grade_count))
-    return found
+        by_fold.append(Predictions(digits(part.grades), severities, groups, membership.grade_count))
+    return by_fold

@@ -13,10 +13,13 @@ from study.workspace.records import Ablation, Conclusion, Configuration, Members
 
 class StoredStudy:
     def __init__(self, name: str, workspace: Workspace) -> None:
-        self.name, self.workspace, self.folder = name, workspace, workspace.existing(name)
+        self.name = name
+        self.workspace = workspace
+        self.folder = workspace.existing(name)
         record, self.configurations = self.folder.state()
         assert record
-        self.record, self.settings = record, Settings(**record.settings)
+        self.record = record
+        self.settings = Settings(**record.settings)
         self.revision = self.folder.revision(record.revision)
         self.conclusion = self.revision.conclusion()
 
@@ -26,7 +29,7 @@ class StoredStudy:
 
     @cached_property
     def ablation(self) -> Ablation | None:
-        """That of the present winner, if `study ablate` has made one."""
+        """The ablation of the present winner, if `study ablate` has made one."""
         found = self.revision.ablation()
         return found if found and self.conclusion and found.around == self.conclusion.winner.params else None
 
@@ -44,42 +47,50 @@ class StoredStudy:
 
     @property
     def is_concluded(self) -> bool:
-        """Whether it has an answer, and has not been extended since."""
+        """True if the study has an answer, and has not been extended since."""
         has_ended = all(configuration.state != "running" for configuration in self.configurations)
         return self.conclusion is not None and self.conclusion.configurations == len(self.configurations) and has_ended
 
     @property
     def searched(self) -> list[Configuration]:
-        """The search's own configurations, without baselines and arms."""
-        return [own for own in self.configurations if own.role == "search"]
+        """The configurations that the search proposed, without baselines and arms."""
+        return [configuration for configuration in self.configurations if configuration.role == "search"]
 
     def pareto(self) -> list[Configuration]:
-        """The search's complete configurations that no other matches on every objective's validation mean."""
-        complete = [own for own in self.searched if own.state == "complete"]
-        merits = [self.settings.merits(own.means()) for own in complete]
+        """Return the search's complete configurations that no other matches on every objective's validation mean."""
+        complete = [configuration for configuration in self.searched if configuration.state == "complete"]
+        merits = [self.settings.merits(configuration.means()) for configuration in complete]
         return [complete[index] for index in pareto_set(merits)]
 
     def status(self) -> dict[str, Any]:
-        """What `study status --json` prints."""
-        listed: dict[str, list[dict[str, Any]]] = {"search": [], "baseline": [], "arm": []}
-        for own in self.configurations:
-            entry = own.model_dump(include={"number", "arm", "params", "state", "error"})
-            listed[own.role].append(entry | {"folds": len(own.scores), "value": own.value(self.settings.objective)})
-        ledgers, is_active = self.folder.ledgers(), self.folder.is_driven()
+        """Return what `study status --json` prints."""
+        by_role = self._status_by_role()
+        ledgers = self.folder.ledgers()
+        is_active = self.folder.is_driven()
         trainings = (*self.settings.specs(GeneratorSpec), "regressor")
         stages = {kind: {"computed": 0, "reused": 0, "seconds": 0.0} for kind in trainings}
-        for kind, tally in (pair for ledger in ledgers for pair in ledger.kinds.items()):
-            total = stages.setdefault(kind, {"computed": 0, "reused": 0, "seconds": 0.0})
-            stages[kind] = {name: value + getattr(tally, name) for name, value in total.items()}
+        for ledger in ledgers:
+            for kind, tally in ledger.kinds.items():
+                total = stages.get(kind, {"computed": 0, "reused": 0, "seconds": 0.0})
+                stages[kind] = {name: value + getattr(tally, name) for name, value in total.items()}
         running = ledgers[-1].running.values() if is_active and ledgers else []
         return {
             "name": self.name,
             "objective": self.settings.objective,
             "active": is_active,
             "concluded": self.is_concluded,
-            "configurations": listed["search"],
-            "baselines": listed["baseline"],
-            "arms": listed["arm"],
+            "configurations": by_role["search"],
+            "baselines": by_role["baseline"],
+            "arms": by_role["arm"],
             "stages": stages,
-            "running": [{"kind": own.kind, "share": own.share} for own in running if own.share],
+            "running": [{"kind": stage.kind, "share": stage.share} for stage in running if stage.share],
         }
+
+    def _status_by_role(self) -> dict[str, list[dict[str, Any]]]:
+        by_role: dict[str, list[dict[str, Any]]] = {"search": [], "baseline": [], "arm": []}
+        for configuration in self.configurations:
+            row = configuration.model_dump(include={"number", "arm", "params", "state", "error"})
+            row["folds"] = len(configuration.scores)
+            row["value"] = configuration.value(self.settings.objective)
+            by_role[configuration.role].append(row)
+        return by_role

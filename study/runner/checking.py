@@ -23,11 +23,13 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
     if sheet:
         require_replaceable(sheet, is_check_sheet, force)
     plan = make_plan(settings, workspace, download=probes)
-    graph, cohort, division = plan.graph, plan.graph.cohort, plan.graph.division
+    graph = plan.graph
+    cohort = graph.cohort
+    division = graph.division
     title = "Real images, as the models will see them"
     saved = save_check_sheet(_sample(cohort), title, workspace, picture_name(settings.name, "images"), sheet)
     roles = [{"train": fold.train, "validation": [fold.validation], "test": [fold.test]} for fold in division.folds]
-    found = {
+    report = {
         "name": settings.name,
         "images": len(cohort.rows),
         "patients": len(division.patients(*division.parts)),
@@ -40,7 +42,7 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
         "preprocessing": vars(cohort.preprocessing),
         "folds": [{role: division.patients(*parts) for role, parts in fold.items()} for fold in roles],
         "fold_images": [
-            {role: sum(len(division.parts[p]) for p in own) for role, own in fold.items()} for fold in roles
+            {role: sum(len(division.parts[part]) for part in parts) for role, parts in fold.items()} for fold in roles
         ],
         "configurations": len(plan.foreseen),
         "planned": plan.planned(),
@@ -51,8 +53,8 @@ def check(settings: Settings, workspace: Workspace, sheet: Path | None, probes: 
     if probes:
         from study.runner.probe import probe
 
-        found["probe"] = probe(plan, lambda text: print(text, file=sys.stderr))
-    return found
+        report["probe"] = probe(plan, lambda text: print(text, file=sys.stderr))
+    return report
 
 
 def _sample(cohort: Cohort) -> dict[str, np.ndarray]:

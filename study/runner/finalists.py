@@ -55,28 +55,31 @@ def final_stages(fold: FoldGraph) -> FinalStages:
 def conclude(
     settings: Settings, graph: Graph, configurations: Sequence[Configuration], engine: "Engine", revision: Revision
 ) -> None:
-    """Raises StudyFailed if there is no complete configuration to win, or no baseline to set beside it."""
+    """Choose the winner, the baseline and the arms, score them on the test patients, and store the conclusion.
+
+    Raises StudyFailed if there is no complete configuration to win, or no baseline to set beside it.
+    """
     chosen = {name: by_fold for name, by_fold in _choose(settings, graph, configurations).items() if by_fold}
     # Recorded before the test patients are read, so that no look goes uncounted.
     engine.folder.save_look(look_of(chosen["winner"]), [configuration.number for configuration in chosen["winner"]])
     arm_looks = [look_of(by_fold) for name, by_fold in chosen.items() if name not in ("winner", "baseline")]
     engine.folder.save_arm_looks(arm_looks)
-    folds = {
-        name: [FoldGraph(graph, settings.configured(own.params), index) for index, own in enumerate(by_fold)]
-        for name, by_fold in chosen.items()
-    }
-    stages = {name: list(map(final_stages, own)) for name, own in folds.items()}
-    engine.ask("conclusion", [list(itertools.chain(*own)) for own in itertools.chain(*stages.values())])()
+
+    folds = {name: _fold_graphs(settings, graph, by_fold) for name, by_fold in chosen.items()}
+    stages = {name: list(map(final_stages, fold_graphs)) for name, fold_graphs in folds.items()}
+    wanted = [list(itertools.chain(*fold_stages)) for by_fold in stages.values() for fold_stages in by_fold]
+    engine.ask("conclusion", wanted)()
     finalists = {name: _finalist(folds[name], stages[name], chosen[name], engine.store) for name in chosen}
+
     if settings.metric.family == "grading" and (membership := revision.membership()):
-        found = {name: predictions(engine.store, membership, own.predictions) for name, own in finalists.items()}
-        baseline, rotates = found.pop("baseline"), settings.splits.test == "rotate"
+        tested = {name: predictions(engine.store, membership, finalists[name].predictions) for name in finalists}
+        baseline = tested.pop("baseline")
+        rotates = settings.splits.test == "rotate"
         comparisons = len(arm_looks) + engine.folder.looks(arm_looks)  # whatever was tested had its chance
-        for name, own in found.items():
-            first = chosen[name][0]
-            rivals = sum((other.role, other.arm) == (first.role, first.arm) for other in configurations)
+        for name, predicted in tested.items():
+            rivals = _count_rivals(chosen[name][0], configurations)
             finalists[name].gains = paired_gains(
-                own, baseline, 0.95, comparisons, rivals, rotates, other_metrics=plugin_metrics(settings)
+                predicted, baseline, 0.95, comparisons, rivals, rotates, other_metrics=plugin_metrics(settings)
             )
     for name in stages:
         _draw(stages[name][0], name, engine.store, revision)
@@ -88,25 +91,35 @@ def conclude(
     )
 
 
+def _fold_graphs(settings: Settings, graph: Graph, by_fold: Sequence[Configuration]) -> list[FoldGraph]:
+    return [FoldGraph(graph, settings.configured(chosen.params), fold) for fold, chosen in enumerate(by_fold)]
+
+
+def _count_rivals(chosen: Configuration, configurations: Sequence[Configuration]) -> int:
+    """Count the configurations that this one was chosen from, itself included."""
+    return sum((other.role, other.arm) == (chosen.role, chosen.arm) for other in configurations)
+
+
 def _choose(settings: Settings, graph: Graph, known: Sequence[Configuration]) -> dict[str, list[Configuration]]:
-    """For the winner, the baseline and each arm, the configuration of each fold."""
+    """Choose each fold's configuration for the winner, the baseline and each arm."""
 
     def best(what: str, candidates: Sequence[Configuration], required: bool = True) -> list[Configuration]:
-        complete = [own for own in candidates if own.state == "complete"]
+        complete = [candidate for candidate in candidates if candidate.state == "complete"]
         if not complete and required:
-            raise StudyFailed(f"No {what} is complete.{listing([f'#{own.number}: {own.error}' for own in candidates])}")
-        merits = [list(map(settings.metric.merit, own.values(settings.objective))) for own in complete]
+            errors = [f"#{candidate.number}: {candidate.error}" for candidate in candidates]
+            raise StudyFailed(f"No {what} is complete.{listing(errors)}")
+        merits = [list(map(settings.metric.merit, candidate.values(settings.objective))) for candidate in complete]
         return [complete[index] for index in best_per_fold(merits, settings.splits.test == "rotate")] if merits else []
 
-    chosen = {"winner": best("configuration", [own for own in known if own.role == "search"])}
+    chosen = {"winner": best("configuration", [candidate for candidate in known if candidate.role == "search"])}
     if settings.metric.family == "grading":
-        chosen["baseline"] = best("baseline", [own for own in known if own.role == "baseline"])
+        chosen["baseline"] = best("baseline", [candidate for candidate in known if candidate.role == "baseline"])
     else:  # real images stand where generated ones would
         real = Configuration(number=-1, role="baseline", params=BASELINE, identity="")
         chosen["baseline"] = [real] * len(graph.division.folds)
     for name in settings.arms:
         current = {graph.identity(settings.configured(params)) for params in arm_candidates(settings, name)}
-        candidates = [own for own in known if own.arm == name and own.identity in current]
+        candidates = [candidate for candidate in known if candidate.arm == name and candidate.identity in current]
         chosen[f"arm {name}"] = best(name, candidates, required=False)
     return chosen
 
@@ -114,21 +127,23 @@ def _choose(settings: Settings, graph: Graph, known: Sequence[Configuration]) ->
 def _finalist(
     folds: Sequence[FoldGraph], stages: Sequence[FinalStages], chosen: Sequence[Configuration], store: Store
 ) -> Finalist:
-    validation: list[Scores] = [scores_of(store, own.validation) for own in stages]
+    validation: list[Scores] = [scores_of(store, fold_stages.validation) for fold_stages in stages]
     return Finalist(
-        numbers=[own.number for own in chosen],
-        params=[own.params for own in chosen],
+        numbers=[configuration.number for configuration in chosen],
+        params=[configuration.params for configuration in chosen],
         validation=validation,
-        test=[scores_of(store, own.test) for own in stages],
-        regressors=[str(stage) for own in stages for stage in own.regressors],
-        generators=[str(own.generators[0]) if own.generators else None for own in stages],
+        test=[scores_of(store, fold_stages.test) for fold_stages in stages],
+        regressors=[str(stage) for fold_stages in stages for stage in fold_stages.regressors],
+        generators=[str(fold_stages.generators[0]) if fold_stages.generators else None for fold_stages in stages],
         sources=[list(map(str, fold.packs)) for fold in folds],
-        tested=[list(map(str, own.test)) for own in stages],
+        tested=[list(map(str, fold_stages.test)) for fold_stages in stages],
     )
 
 
 def _draw(stages: FinalStages, name: str, store: Store, revision: Revision) -> None:
-    sheet, chart = (revision.pictures / picture_name(name, what) for what in ("sequences", "umap"))
+    """Replace a finalist's sheet of sequences and its UMAP chart."""
+    sheet = revision.pictures / picture_name(name, "sequences")
+    chart = revision.pictures / picture_name(name, "umap")
     sheet.unlink(missing_ok=True)
     chart.unlink(missing_ok=True)
     if stages.shown:
@@ -138,6 +153,7 @@ def _draw(stages: FinalStages, name: str, store: Store, revision: Revision) -> N
         if stage.kind == "umap":
             from analysis.figures import umap
 
-            points, levels = (open_array(store.open(stage), file) for file in ("points.npy", "levels.npy"))
+            points = open_array(store.open(stage), "points.npy")
+            levels = open_array(store.open(stage), "levels.npy")
             with replacing(chart) as file:
                 umap(points, levels).savefig(file, format="png", dpi=150)

@@ -50,7 +50,7 @@ class Plan:
 
     @cached_property
     def foreseen(self) -> list[Configuration]:
-        """The configurations so far and a guess at the rest: the search's choices depend on scores yet to come."""
+        """The configurations so far and a guess at the rest, since the search depends on scores yet to come."""
         search = Search(self.settings, self.graph, self.configurations, self.workspace.store, blind=True)
         for _ in range(MOST_FORESEEN):
             if not search.propose():
@@ -59,7 +59,7 @@ class Plan:
 
     @cached_property
     def work(self) -> list[Stage]:
-        """About the stages that a run would compute."""
+        """An estimate of the stages that a run would compute."""
         wanted: list[Stage] = []
         finalists: dict[tuple[str, str | None], Settings] = {}
 
@@ -80,14 +80,19 @@ class Plan:
         return list(walk(wanted, self.workspace.store.has).values())
 
     def planned(self) -> dict[str, int]:
+        """Count the stages of each kind that a run would compute."""
         return dict(sorted(Counter(stage.kind for stage in self.work).items()))
 
 
 def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
-    """Raises InputError for whatever would otherwise stop the study later. With `download`, weights must be had."""
+    """Read the data and check the settings. Raises InputError for whatever would otherwise stop the study later.
+
+    With `download`, missing weights are fetched, and weights that cannot be had are an error.
+    """
     folder = workspace.study(settings.name)
-    record, configurations = found = folder.state()
-    kept = record
+    found = folder.state()
+    record, configurations = found
+    comparable_record = record
     if record and (changes := incomparable_changes(record, configurations, settings)):
         if folder.looks(present_arms=()) or any(configuration.scores for configuration in configurations):
             raise InputError(
@@ -97,18 +102,22 @@ def make_plan(settings: Settings, workspace: Workspace, download: bool) -> Plan:
         # It was stopped before its first score, so there is nothing to protect.
         record = record.model_copy(update={"revision": record.revision + 1})
         configurations = []
-        kept = None
-    history = History.load(folder, kept, workspace.store)
-    claimed = folder.revision(kept.revision).claimed_ids if kept else set
+        comparable_record = None
+    history = History.load(folder, comparable_record, workspace.store)
+    claimed = folder.revision(comparable_record.revision).claimed_ids if comparable_record else set
     try:
-        graph = checked_graph(settings, kept, download, history, former_keys(workspace, claimed))
+        graph = checked_graph(settings, comparable_record, download, history, former_keys(workspace, claimed))
     except TooManyTwins as error:
-        shown = enumerate(error.thumbnails[:TWINS_SHOWN], 1)
-        columns = {f"picture {number}": as_array(twins[:TWINS_SHOWN])[..., None] for number, twins in shown}
-        title = "Each column is taken for one picture"
-        sheet = save_check_sheet(columns, title, workspace, picture_name(settings.name, "twins"))
+        sheet = _save_twins_sheet(error, settings.name, workspace)
         raise InputError(f"{error}\nLook at them in {sheet}." if sheet else str(error)) from None
     return Plan(settings, workspace, graph, record, configurations, found, history)
+
+
+def _save_twins_sheet(error: TooManyTwins, study_name: str, workspace: Workspace) -> str | None:
+    shown = enumerate(error.thumbnails[:TWINS_SHOWN], 1)
+    columns = {f"picture {number}": as_array(twins[:TWINS_SHOWN])[..., None] for number, twins in shown}
+    title = "Each column is taken for one picture"
+    return save_check_sheet(columns, title, workspace, picture_name(study_name, "twins"))
 
 
 def needed_weights(settings: Settings) -> list[Weights]:
@@ -122,7 +131,10 @@ def checked_graph(
     history: History | None = None,
     former_keys: Mapping[str, str] = {},
 ) -> Graph:
-    """`record` and `history` are those of the study's earlier runs, if it has had any."""
+    """Build the study's graph of stages, and check its space and its arms.
+
+    `record` and `history` are those of the study's earlier runs, if it has had any.
+    """
     cohort, division = _read_data(settings, record, history or History())
     graph = Graph(settings, cohort, division, Revisions(download), former_keys)
     _check_space(graph, settings, settings.search.space, "search.space")
@@ -136,7 +148,7 @@ def checked_graph(
 
 
 def _read_data(settings: Settings, record: StudyRecord | None, history: History) -> tuple[Cohort, Division]:
-    """What a study found in its images at its first run, their channels and their range of values, stays."""
+    """Read the images and divide their patients, keeping the channels and value range of the study's first run."""
     recorded = record.preprocessing if record else {}
     cohort = read_cohort(settings.data, history.of_files(), recorded.get("channels"))
     if settings.data.aspect != "crop" and not settings.data.shape_may_predict:
@@ -162,13 +174,27 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
         name: first | {other: allowed[0] for other, allowed in condition(dimension).items() if other in space}
         for name, dimension in space.items()
     }
-    points = [enabling[name] | {name: value} for name, values in options.items() for value in _few(values, 50)]
+    points = [enabling[name] | {name: value} for name, values in options.items() for value in _at_most(values, 50)]
     for point in [first, *points]:
         try:
             configured = settings.configured(settings.applicable(point, space))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         _check_configuration(graph, configured)
+
+    _require_effects(graph, settings, space, options, enabling, where)
+
+
+def _require_effects(
+    graph: Graph,
+    settings: Settings,
+    space: Space,
+    options: Mapping[str, list[object]],
+    enabling: Mapping[str, Params],
+    where: str,
+) -> None:
+    """Raise InputError for a swept setting that changes the objective's key at none of the points that are tried."""
+    first = {name: values[0] for name, values in options.items()}
 
     def key(point: Params) -> str | None:
         try:
@@ -180,7 +206,7 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
     chooser = random.Random(0)
     contexts = [first, *({name: chooser.choice(values) for name, values in options.items()} for _ in range(CONTEXTS))]
     for name, values in options.items():
-        tried = _few(values, 4)
+        tried = _at_most(values, 4)
         varies = len({str(settings.canonical(first | {name: value})[name]) for value in tried}) > 1
         keys_by_context = (
             {key(context | {name: value}) for value in tried} - {None} for context in [*contexts, enabling[name]]
@@ -193,7 +219,8 @@ def _check_space(graph: Graph, settings: Settings, space: Space, where: str) -> 
             )
 
 
-def _few(options: list[object], most: int) -> list[object]:
+def _at_most(options: list[object], most: int) -> list[object]:
+    """Return at most `most` of the options, always with the last."""
     return options if len(options) <= most else [*options[: most - 1], options[-1]]
 
 

@@ -52,7 +52,7 @@ def incomparable_changes(record: StudyRecord, configurations: Sequence[Configura
 def is_stale(
     folder: StudyFolder, settings: Settings, graph: Graph, record: StudyRecord | None, known: Sequence[Configuration]
 ) -> bool:
-    """Whether the data, the weights or a stage's version has changed since these configurations were scored."""
+    """True if the data, the weights or a stage's version has changed since these configurations were scored."""
     # A change among the test patients alone leaves every identity as it was, but not the conclusion.
     earlier = folder.revision(record.revision).membership() if record and known else None
     if earlier and earlier.parts != _membership(graph).parts:
@@ -61,7 +61,7 @@ def is_stale(
 
 
 def _scores_hold(configuration: Configuration, settings: Settings, graph: Graph) -> bool:
-    """Whether each fold that it has a score for would be scored by the same stages today."""
+    """True if each fold that it has a score for would be scored by the same stages today."""
     configured = settings.configured(configuration.params)
     if not configuration.targets:
         return not configuration.scores or configuration.identity == graph.identity(configured)
@@ -70,7 +70,7 @@ def _scores_hold(configuration: Configuration, settings: Settings, graph: Graph)
 
 
 def _carried_over(configuration: Configuration, settings: Settings, graph: Graph, has_changed: bool) -> Configuration:
-    """The configuration as this run begins with it. Without `targets`, it is claimed and saved anew."""
+    """Return the configuration as this run begins with it. Without `targets`, it is claimed and saved anew."""
     is_kept_as_it_is = configuration.state == "complete" and not has_changed
     identity = configuration.identity if is_kept_as_it_is else graph.identity(settings.configured(configuration.params))
     has_moved = identity != configuration.identity
@@ -95,12 +95,15 @@ def resume(
     """Store the study as it now is. Configurations that need scoring, for the first time or again, are `running`."""
     if record and (conclusion := folder.revision(record.revision).conclusion()):
         folder.save_arm_looks(conclusion.arm_looks(known))  # release 0.2.0 kept no other trace of them
-    has_changed, membership = is_stale(folder, settings, graph, record, known), _membership(graph)
+    has_changed = is_stale(folder, settings, graph, record, known)
+    membership = _membership(graph)
     revision = record.revision + has_changed if record else 0
     configurations = [_carried_over(configuration, settings, graph, has_changed) for configuration in known]
-    for configuration in configurations if has_changed else ():
-        folder.revision(revision).save(configuration)
-    cohort, division = graph.cohort, graph.division
+    if has_changed:
+        for configuration in configurations:
+            folder.revision(revision).save(configuration)
+    cohort = graph.cohort
+    division = graph.division
     current = {row.patient: division.assignment[row.patient] for row in cohort.rows}
     try:
         is_fresh = not record or divide(cohort, settings.splits).assignment == current
@@ -126,7 +129,10 @@ def resume(
 
 
 def _membership(graph: Graph) -> Membership:
-    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(r.patient for r in graph.cohort.rows))}
+    """Describe the parts and folds for the store, with a number in place of each patient's id."""
+    cohort = graph.cohort
+    patients = dict.fromkeys(row.patient for row in cohort.rows)
+    numbers = {patient: number for number, patient in enumerate(patients)}
     parts = {
         name: PartMembers(
             pack=str(graph.parts[name].pack),
@@ -136,7 +142,7 @@ def _membership(graph: Graph) -> Membership:
         )
         for name, rows in graph.division.parts.items()
     }
-    cohort, first_of_group = graph.cohort, dict[str, int]()
+    first_of_group: dict[str, int] = {}
     joined = {number: cohort.groups[patient] for patient, number in numbers.items() if patient in cohort.groups}
     return Membership(
         grade_count=len(cohort.grades),

@@ -9,6 +9,7 @@ from trainables.preprocessing import Preprocessing
 
 
 def backbone_weights(settings: Regressor) -> Weights | None:
+    """Return the weights that the backbone starts from, or None if it starts at random."""
     name = None if settings.width else settings.weights
     if settings.backbone != RESNET18:
         from trainables.regressor.model import default_weights
@@ -38,7 +39,7 @@ def try_backbone(settings: Regressor, preprocessing: Preprocessing, revisions: R
 
 @cache
 def _build(backbone: str, preprocessing: Preprocessing, weights: Weights | None, _revision: str | None) -> None:
-    """Once for each revision, so that weights that have changed are tried again."""
+    """Build the regressor once for each revision, so that weights that have changed are tried again."""
     from trainables.regressor.model import Grader
 
     folder = weights.find() if weights else None

@@ -39,6 +39,8 @@ SMALLER_BATCH = "give it more memory, or lower its batch size in a study of a ne
 
 @dataclass
 class Job:
+    """One stage on a worker. A stage's function reads its inputs and commits its result through this."""
+
     stage: Stage
     store: Store
     scratch: Location
@@ -54,7 +56,7 @@ class Job:
         os.environ.setdefault(*HUGE_PAGES)
         self._started = time.monotonic()
         self._reported_at = 0.0
-        self._marks: list[tuple[float, float]] = []
+        self._progress_times: list[tuple[float, float]] = []
         if self.on_progress:
             self.on_progress(0, [])
         try:
@@ -79,7 +81,8 @@ class Job:
         return Device.choose(self.stage.reads["precision"], self.gpu)
 
     def report(self, share: float, curve: Curve | None = None) -> None:
-        self._marks.append((time.monotonic(), share))
+        """Note that this share of the work is done, and pass it on at most once a second."""
+        self._progress_times.append((time.monotonic(), share))
         if self.on_progress and time.monotonic() - self._reported_at > 1:
             self._reported_at = time.monotonic()
             self.on_progress(share, curve or [])
@@ -118,32 +121,36 @@ class Job:
         files.remove(self.scratch)
 
     def _measurements(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"seconds": time.monotonic() - self._started, "threads": self.threads}
-        found["versions"] = {name: version(name) for name in ("torch", "diffusers", "timm", "numpy")}
+        measured: dict[str, Any] = {"seconds": time.monotonic() - self._started, "threads": self.threads}
+        measured["versions"] = {name: version(name) for name in ("torch", "diffusers", "timm", "numpy")}
         if "device" in vars(self):
-            found |= {"device": self.device.name, "precision": self.device.precision, "gpus": self.gpu_share}
-            found["peak_bytes"] = self.device.peak_bytes()
-        if len(self._marks) > 2:  # at the median pace, so without loading and warming up
-            steps = np.diff(self._marks, axis=0)
-            found["steady_seconds"] = float(np.median(steps[:, 0] / steps[:, 1]))
-        return found
+            measured |= {"device": self.device.name, "precision": self.device.precision, "gpus": self.gpu_share}
+            measured["peak_bytes"] = self.device.peak_bytes()
+        if len(self._progress_times) > 2:  # at the median pace, so without loading and warming up
+            seconds, shares = np.diff(self._progress_times, axis=0).T
+            measured["steady_seconds"] = float(np.median(seconds / shares))
+        return measured
 
     def commit(self, scores: dict[str, float] | None, arrays: Mapping[str, np.ndarray] = {}, **facts: Any) -> None:
+        """Store a result that consists of scores and arrays."""
         with self.result(scores, **facts) as out:
             for name, array in arrays.items():
                 np.save(out / f"{name}.npy", array)
 
     def train(self, trainer: "Trainer") -> Curve:
+        """Train from the stage's checkpoint, if it has one. A checkpoint on remote storage is written locally first."""
         from trainables.loop import Checkpoint, train
 
-        kept = self.scratch / CHECKPOINT
+        stored_checkpoint = self.scratch / CHECKPOINT
         with ExitStack() as stack:
-            if isinstance(kept, Path):
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                file = kept
+            if isinstance(stored_checkpoint, Path):
+                stored_checkpoint.parent.mkdir(parents=True, exist_ok=True)
+                file = stored_checkpoint
             else:
-                file = stack.enter_context(self.store.cache.temporary()) / kept.name
+                file = stack.enter_context(self.store.cache.temporary()) / stored_checkpoint.name
                 with suppress(FileNotFoundError):
-                    files.download(kept, file)
-            checkpoint = Checkpoint(file, self.checkpoint_seconds, lambda written, _: files.publish(written, kept))
+                    files.download(stored_checkpoint, file)
+            checkpoint = Checkpoint(
+                file, self.checkpoint_seconds, lambda written, _: files.publish(written, stored_checkpoint)
+            )
             return train(trainer, checkpoint, self.report)

@@ -35,6 +35,8 @@ NETWORKS = {"clip": ("clip", "clip_vision_model"), "dinov2": ("dinov2",), "vgg16
 
 @dataclass(frozen=True)
 class Weights:
+    """The pretrained weights that a `setting` names, for one `use` among those in FILES."""
+
     setting: str
     use: str
     name: str | None
@@ -48,7 +50,7 @@ class Weights:
         return self.name is not None and Path(self.name).is_absolute()
 
     def find(self, commit: str | None = None) -> Path | None:
-        """Their folder, if they are on this machine."""
+        """Return their folder, if they are on this machine."""
         if self.name is None or self.is_local:
             folder = self._looked_in()
         else:
@@ -65,8 +67,9 @@ class Weights:
         return folder if all(self._files(folder)) else None
 
     def obtain(self, commit: str | None = None) -> Path:
-        """Their folder, downloaded if need be. Raises InputError with the place looked in and the remedy."""
-        folder, cause = self.find(commit), ""
+        """Return their folder, downloaded if need be. Raises InputError with the folder looked in and the remedy."""
+        folder = self.find(commit)
+        cause = ""
         if folder is None and not self.is_local:
             try:
                 self._download(commit)
@@ -80,24 +83,27 @@ class Weights:
                 f"{', '.join(name.replace('|', ' or ') for name in FILES[self.use])}."
             )
         if self.use in NETWORKS:
-            config = read_json(folder / "config.json")
-            if (network := config.get("model_type") or config.get("architecture")) not in NETWORKS[self.use]:
-                raise InputError(
-                    f"{self.setting}: {self.name} holds a {network}. This metric is defined on {self.use}."
-                )
+            self._require_network(folder)
         return folder
 
+    def _require_network(self, folder: Path) -> None:
+        config = read_json(folder / "config.json")
+        network = config.get("model_type") or config.get("architecture")
+        if network not in NETWORKS[self.use]:
+            raise InputError(f"{self.setting}: {self.name} holds a {network}. This metric is defined on {self.use}.")
+
     def revision(self, folder: Path) -> str:
-        """The hub's commit, or a digest of the files."""
+        """Return the hub's commit, or else a digest of the files."""
         if self.name and not self.is_local:
             return folder.name
-        sums = []
+        checksums = []
         for file in filter(None, self._files(folder)):
             with file.open("rb") as opened:
-                sums.append(hashlib.file_digest(opened, "sha256").hexdigest())
-        return digest(sums)
+                checksums.append(hashlib.file_digest(opened, "sha256").hexdigest())
+        return digest(checksums)
 
     def _files(self, folder: Path) -> list[Path | None]:
+        """Find each file that this use reads. A missing one is None."""
         return [next(filter(Path.is_file, map(folder.joinpath, name.split("|"))), None) for name in FILES[self.use]]
 
     def _looked_in(self) -> Path:

@@ -22,11 +22,16 @@ INVERSION_NOISE = 0.15
 
 
 def cubic_timesteps(steps: int, total: int) -> list[int]:
-    """Distinct, from the last down. A few even steps end at a noise that leaves a small model's images mottled."""
+    """Return distinct timesteps from the last down, which lie closer together as the noise falls.
+
+    A few evenly spaced steps would end at a noise that leaves a small model's images mottled.
+    """
     return [left - 1 + round((total - steps) * (left / steps) ** 3) for left in range(steps, 0, -1)]
 
 
 class DiffusionSampler:
+    """A trained diffusion model, loaded from its folder to make or edit images."""
+
     def __init__(self, folder: Path, settings: Sampling, device: Device) -> None:
         description = read_description(folder)
         self.settings = settings
@@ -47,7 +52,7 @@ class DiffusionSampler:
 
     @torch.no_grad()
     def images(self, seed: int, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """One image per level. A sequence's number fixes its starting noise and each step's, and so its anatomy."""
+        """Make one image per level. A sequence's number fixes all its noise, and so its anatomy."""
         return to_pixels(self.space.decode(self.denoised(seed, numbers, levels)))
 
     @torch.no_grad()
@@ -56,16 +61,16 @@ class DiffusionSampler:
         generators = [torch.Generator().manual_seed(noise_seed) for noise_seed in seeds]
         sample = torch.stack([torch.randn(self.sample_shape, generator=generator) for generator in generators])
         sample = sample.to(self.device.where)
-        wanted = self.device.tensor(levels)
+        level_tensor = self.device.tensor(levels)
         solver = self._solver()
         for timestep in solver.timesteps:
-            output = self._guided(sample, timestep, wanted, self.settings.guidance_scale)
+            output = self._guided(sample, timestep, level_tensor, self.settings.guidance_scale)
             sample = solver.step(output, timestep, sample, generator=generators).prev_sample
         return sample
 
     @torch.no_grad()
     def edit(self, pixels: np.ndarray, level: float, levels: np.ndarray) -> np.ndarray:
-        """A real image at other levels: DDIM runs it to noise at its own level, and back at each of the others.
+        """Move a real image to other levels: DDIM runs it to noise at its own level, and back at each of the others.
 
         Both ways are unguided. Guidance on the way back would change the image at its own level too.
         """
@@ -77,19 +82,21 @@ class DiffusionSampler:
         noise = self._walk(sample * signal, alphas, timesteps, np.array([level]))
         edited = []
         for start in range(0, len(levels), self.settings.batch_size):
-            few = levels[start : start + self.settings.batch_size]
-            sample = self._walk(noise.expand(len(few), -1, -1, -1), alphas, timesteps.flip(0), few)
+            batch_levels = levels[start : start + self.settings.batch_size]
+            sample = self._walk(noise.expand(len(batch_levels), -1, -1, -1), alphas, timesteps.flip(0), batch_levels)
             edited.append(to_pixels(self.space.decode(sample / signal)))
         return np.concatenate(edited)
 
     def _walk(self, sample: Tensor, alphas: Tensor, timesteps: Tensor, levels: np.ndarray) -> Tensor:
-        """Deterministic DDIM in either direction. The model is asked at each step's noisier end, both ways."""
-        wanted = self.device.tensor(levels.astype(float))
+        """Run deterministic DDIM in either direction. The model is asked at each step's noisier end, both ways."""
+        level_tensor = self.device.tensor(levels.astype(float))
         for now, after in pairwise(timesteps):
-            output = self._guided(sample, max(now, after), wanted, 1)
-            signal, spread = alphas[now].sqrt(), (1 - alphas[now]).sqrt()
+            output = self._guided(sample, max(now, after), level_tensor, 1)
+            signal = alphas[now].sqrt()
+            spread = (1 - alphas[now]).sqrt()
             if self.schedule["prediction_type"] == "epsilon":
-                clean, noise = (sample - spread * output) / signal, output
+                noise = output
+                clean = (sample - spread * noise) / signal
             else:
                 is_clean = self.schedule["prediction_type"] == "sample"
                 clean = output if is_clean else signal * sample - spread * output
@@ -107,6 +114,7 @@ class DiffusionSampler:
         return solver
 
     def _guided(self, sample: Tensor, timestep: Tensor, levels: Tensor, scale: float) -> Tensor:
+        """Return the model's output under classifier-free guidance. A scale of 1 needs no unconditional pass."""
         passes = 1 if scale == 1 else 2
         dropped = torch.arange(passes * len(sample), device=sample.device) >= len(sample)
         batch = sample.repeat(passes, 1, 1, 1).contiguous(memory_format=torch.channels_last)

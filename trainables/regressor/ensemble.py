@@ -24,19 +24,32 @@ class Ensemble:
         self.device = device
 
     def severities(self, pixels: np.ndarray) -> np.ndarray:
-        """Each fold's output for preprocessed images, (fold, image)."""
+        """Return each fold's output for preprocessed images, as an array (fold, image)."""
         return np.stack([self.device.for_width(grader.width).infer(grader, pixels) for grader in self.graders])
 
     def predict(self, images: ImageFile | Sequence[ImageFile]) -> pd.DataFrame:
-        """A row per image: `severity` (0 is the mildest grade), the nearest `grade`'s name, and the folds' `spread`."""
+        """Grade image files, after preprocessing them as the study did.
+
+        Example:
+            grader = study.load("knees").best().regressor()
+            grader.predict(["left.png", "right.png"])["grade"]
+
+        Args:
+            images: One image or several, each as a file's path or its bytes.
+
+        Returns:
+            A row per image, with its `severity` (0 is the mildest grade), the name of the nearest `grade`, and the
+            `spread`, which is the standard deviation of the folds' severities.
+        """
         files = [images] if isinstance(images, str | Path | bytes) else list(images)
         chunks = (files[start : start + CHUNK] for start in range(0, len(files), CHUNK))
         tables = [self.grade(np.stack(list(map(self.preprocessing.read, chunk)))) for chunk in chunks]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["severity", "grade", "spread"])
 
     def grade(self, pixels: np.ndarray) -> pd.DataFrame:
-        """The same for preprocessed images."""
-        folds = self.severities(pixels).astype(float)
-        severity = folds.mean(0)
+        """Return the table of `predict` for images that are already preprocessed."""
+        by_fold = self.severities(pixels).astype(float)
+        severity = by_fold.mean(0)
         grade = np.array(self.grades)[to_grades(severity, len(self.grades))]
-        return pd.DataFrame({"severity": severity, "grade": grade, "spread": folds.std(0, ddof=min(1, len(folds) - 1))})
+        spread = by_fold.std(0, ddof=min(1, len(by_fold) - 1))
+        return pd.DataFrame({"severity": severity, "grade": grade, "spread": spread})

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class GraderLoss(nn.Module, ABC):
-    """Says what the network's outputs mean. Any parameters that it has are trained and saved with the network."""
+    """A loss says what the network's outputs mean. Its parameters, if any, are trained and saved with the network."""
 
     outputs: int
     """The number of outputs that the network has for each image."""

@@ -32,8 +32,9 @@ class Kept(nn.Module):
 
 
 class RegressorTrainer:
-    """`ranked` holds the lists for ListNet: generated sequences, or real images to draw one per grade from.
+    """Trains a grader step by step, and keeps the weights that do best on the validation images.
 
+    `ranked` holds the lists for ListNet: generated sequences, or real images to draw one per grade from.
     `labelled` images join the graded ones. `score` rates predictions for the `validation` images; higher is better.
     """
 
@@ -72,13 +73,13 @@ class RegressorTrainer:
     def step(self, step: int) -> dict[str, Tensor]:
         # Real draws have a stream of their own, so the baseline sees exactly the same ones.
         images, grades = self.graded_batch(self.real, stream(self.seed, "real", step))
-        extra = stream(self.seed, "extra", step)
+        extra_stream = stream(self.seed, "extra", step)
         if self.labelled is not None:
-            more_images, more_grades = self.graded_batch(self.labelled, extra)
+            more_images, more_grades = self.graded_batch(self.labelled, extra_stream)
             images = torch.cat([images, more_images])
             grades = torch.cat([grades, more_grades])
         if self.ranked is not None:
-            lists, levels = self._lists(self.ranked, extra)
+            lists, levels = self._lists(self.ranked, extra_stream)
             images = torch.cat([images, lists])
         with self.device.autocast():
             outputs = self.grader.outputs(images)
@@ -90,7 +91,7 @@ class RegressorTrainer:
             total = total + self.settings.listnet_weight * losses["listnet"]
         self.optimiser.backward(total)
         self.optimiser.step(warm_cosine(step, self.steps))
-        if (step + 1) * self.settings.evaluations // self.steps > step * self.settings.evaluations // self.steps:
+        if self._is_evaluated_after(step):
             self._keep_if_best()
         return losses
 
@@ -103,11 +104,11 @@ class RegressorTrainer:
         return self._augmented(data.images[rows], 1, random), self.device.tensor(data.grades[rows]).float()
 
     def _lists(self, ranked: Sequences | Graded, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Draw the lists for ListNet. Return their images, one list after another, and the levels that they share."""
         if isinstance(ranked, Graded):
             levels = np.arange(ranked.grade_count)
-            images = self._augmented(
-                ranked.images[ranked.draw(np.tile(levels, self.settings.lists), random)], 1, random
-            )
+            rows = ranked.draw(np.tile(levels, self.settings.lists), random)
+            images = self._augmented(ranked.images[rows], 1, random)
         else:
             levels = ranked.levels
             pixels = np.concatenate(ranked[random.integers(len(ranked), size=self.settings.lists)])
@@ -121,6 +122,11 @@ class RegressorTrainer:
             return images
         changes = draw_changes(len(pixels) // together, random, self.mirror).repeat(together, axis=0)
         return augment(images, self.device.tensor(changes))
+
+    def _is_evaluated_after(self, step: int) -> bool:
+        """True at `settings.evaluations` evenly spaced steps, of which the last ends the training."""
+        evaluations = self.settings.evaluations
+        return (step + 1) * evaluations // self.steps > step * evaluations // self.steps
 
     def _keep_if_best(self) -> None:
         predictions = self.device.infer(self.grader.eval(), self.validation)
