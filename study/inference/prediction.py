@@ -10,8 +10,9 @@ import pandas as pd
 
 from analysis.predictions import Predictions, evaluate
 from analysis.tables import to_csv
+from search_spaces.data import Data
 from search_spaces.errors import InputError
-from study.data.folders import FORMATS, is_image_file, list_folder
+from study.data.folders import FORMATS, is_dicom_file, is_image_file, list_folder
 from study.data.grades import rank_among
 from study.data.inspection import Inspection, for_each_image, inspect_file
 from study.data.manifest import list_manifest
@@ -22,7 +23,7 @@ from study.data.twins import find_twins, twin_sets
 from study.inference.familiarity import Familiarity, SharedIds
 from study.results.entry import Entry
 from study.workspace.outputs import require_replaceable, write_output
-from trainables.regressor.ensemble import CHUNK
+from trainables.regressor.ensemble import CHUNK, Ensemble
 
 COLUMNS = ["path", "severity", "grade", "spread", "trained_on", "true_grade", "unlike"]
 
@@ -32,7 +33,7 @@ class Graded:
     table: pd.DataFrame
     """A row per image: `path`, `severity`, `grade`, `spread`, `trained_on`, `true_grade` if any has one, `unlike`."""
     evaluation: dict[str, Any] | None = None
-    """Of the images that have a grade and that no model trained on, each once."""
+    """The scores of the images that have a grade and that no model trained on, each counted once."""
     notes: list[str] = field(default_factory=list)
 
     def csv(self) -> str:
@@ -50,7 +51,7 @@ class Graded:
 
 
 def is_table_of_grades(file: Path) -> bool:
-    """Whether the file has the columns that `Graded.save` writes, and none that a user added."""
+    """True if the file has the columns that `Graded.save` writes, and none that a user added."""
     with file.open(encoding="utf-8") as opened:
         header = opened.readline(1000).rstrip("\n").split(",")
     return header[:5] == COLUMNS[:5] and set(header) <= set(COLUMNS)
@@ -63,32 +64,30 @@ def predict(
     score: bool = True,
     shared_ids: SharedIds | None = None,
 ) -> Graded:
-    """`paths` are image files, folders and manifests. Grades come from a manifest's column, or from grade folders."""
+    """Grade the images in `paths`, which are image files, folders and manifests.
+
+    With `score`, the grades are scored against those in a manifest's column or in the names of grade folders.
+    """
     if shared_ids not in (None, *get_args(SharedIds)):
         raise InputError(f"shared_ids: {shared_ids!r} is neither same nor different.")
-    grader, notes = entry.regressor(fold), list[str]()
-    listed = [pair for path in paths for pair in _listed(Path(path), entry, score, notes)]
+    grader = entry.regressor(fold)
+    notes: list[str] = []
+    listed = [pair for path in paths for pair in _list_with_grades(Path(path), entry, score, notes)]
     if not listed:
         raise InputError(f"There are no images to grade. The formats read are {FORMATS}.")
-    finder = PatientFinder([image for image, _ in listed], entry.result.settings.data)
-    images = [replace(image, patient=image.patient or finder.patient_of(image)) for image, _ in listed]
+    images = [image for image, _ in listed]
     truth = pd.Series([grade for _, grade in listed], dtype="Int64")
 
     # Every unreadable file is named at once, before any is graded.
     inspections = for_each_image(
         lambda image: inspect_file(image.file, grader.preprocessing), images, lambda image: image.origin
     )
+    images = _with_patients(images, entry.result.settings.data)
     familiarity = Familiarity(entry, fold)
     are_copies = familiarity.are_copies(images, inspections)
     are_of_seen_patients = familiarity.are_of_seen_patients(images, are_copies, truth.notna().to_numpy(), shared_ids)
 
-    tables, unlike = [], []
-    for start in range(0, len(images), CHUNK):
-        pixels = np.stack(for_each_image(grader.preprocessing.load, [i.file for i in images[start : start + CHUNK]]))
-        tables.append(grader.grade(pixels))
-        unlike += familiarity.unlikeness(inspections[start : start + CHUNK], pixels)
-    table = pd.concat(tables, ignore_index=True)
-    table.insert(0, "path", [str(image.file) for image in images])
+    table, unlike = _grade_in_chunks(grader, familiarity, images, inspections)
     table["trained_on"] = are_copies | are_of_seen_patients
     grades = entry.result.record.grades
     if truth.notna().any():
@@ -105,32 +104,71 @@ def predict(
         "without a grade": truth.isna().to_numpy(),
         "that are marked as generated": np.array([image.is_synthetic for image in inspections]),
     }
-    is_scored = np.ones(len(images), bool)
+    evaluation = _evaluate(table["severity"], truth, _picture_numbers(inspections), left_out, len(grades), notes)
+    return Graded(table, evaluation, notes)
+
+
+def _with_patients(images: Sequence[Listed], data: Data) -> list[Listed]:
+    """Give each image its patient, where one can be told. A DICOM file has a Patient ID whatever it is named."""
+    dicom_files = {image.file for image in images if data.dicom_ids and is_dicom_file(image.file)}
+    finder = PatientFinder(images, data, dicom_files)
+    return [replace(image, patient=image.patient or finder.patient_of(image)) for image in images]
+
+
+def _grade_in_chunks(
+    grader: Ensemble, familiarity: Familiarity, images: Sequence[Listed], inspections: Sequence[Inspection]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the table of paths and grades, and the ways in which each image is unlike the training images."""
+    tables = []
+    unlike = []
+    for start in range(0, len(images), CHUNK):
+        chunk = slice(start, start + CHUNK)
+        pixels = np.stack(for_each_image(grader.preprocessing.load, [image.file for image in images[chunk]]))
+        tables.append(grader.grade(pixels))
+        unlike += familiarity.unlikeness(inspections[chunk], pixels)
+    table = pd.concat(tables, ignore_index=True)
+    table.insert(0, "path", [str(image.file) for image in images])
+    return table, unlike
+
+
+def _evaluate(
+    severities: pd.Series,
+    truth: pd.Series,
+    pictures: pd.Series,
+    left_out: dict[str, np.ndarray],
+    grade_count: int,
+    notes: list[str],
+) -> dict[str, Any] | None:
+    """Score each picture once, except the images that `left_out` marks. Add to `notes` what was left out, and why."""
+    is_scored = np.ones(len(truth), bool)
     for reason, is_out in left_out.items():
         if count := (is_scored & is_out).sum():
             notes.append(f"Left out of the scores: {count} images {reason}.")
         is_scored &= ~is_out
-    pictures = _pictures(inspections).where(is_scored)
-    is_repeat = is_scored & (pictures.duplicated() | (truth.groupby(pictures).transform("nunique") > 1)).to_numpy()
+    pictures = pictures.where(is_scored)
+    has_several_grades = truth.groupby(pictures).transform("nunique") > 1
+    is_repeat = is_scored & (pictures.duplicated() | has_several_grades).to_numpy()
     if count := is_repeat.sum():
         notes.append(f"Left out of the scores: {count} images that repeat another.")
     is_scored &= ~is_repeat
     if truth[is_scored].nunique() < 2:
-        return Graded(table, None, [*notes, "No scores: they need unseen images of two grades or more."])
-    scored = Predictions(truth[is_scored].to_numpy(int), table["severity"][is_scored], pictures[is_scored], len(grades))
-    return Graded(table, {"images": int(is_scored.sum()), **evaluate([scored]).to_dict()}, notes)
+        notes.append("No scores: they need unseen images of two grades or more.")
+        return None
+    scored = Predictions(truth[is_scored].to_numpy(int), severities[is_scored], pictures[is_scored], grade_count)
+    return {"images": int(is_scored.sum()), **evaluate([scored]).to_dict()}
 
 
-def _pictures(inspections: Sequence[Inspection]) -> pd.Series:
-    """For each image, a number that its copies and twins share."""
+def _picture_numbers(inspections: Sequence[Inspection]) -> pd.Series:
+    """Give each image a number that its copies and twins share."""
     distinct = {image.pixel_digest: image.thumbnail for image in inspections}
     numbers = dict(zip(distinct, twin_sets(len(distinct), find_twins(list(distinct.values()))), strict=True))
     return pd.Series([numbers[image.pixel_digest] for image in inspections])
 
 
-def _listed(path: Path, entry: Entry, score: bool, notes: list[str]) -> list[tuple[Listed, int | None]]:
-    """Each image with its grade, if it has one."""
-    grades, data = entry.result.record.grades, entry.result.settings.data
+def _list_with_grades(path: Path, entry: Entry, score: bool, notes: list[str]) -> list[tuple[Listed, int | None]]:
+    """List the images at a path, each with its grade if it has one."""
+    grades = entry.result.record.grades
+    data = entry.result.settings.data
     if not path.exists():
         raise InputError(f"{path} does not exist. Give image files, folders or manifests.")
     if path.is_dir():

@@ -10,7 +10,7 @@ from PIL import Image
 
 import study
 from tests.cohorts import from_folder
-from tests.drawn import ALTERATIONS, picture, place, write_pictures
+from tests.drawn import ALTERATIONS, picture, place, write_dicom, write_pictures
 from tests.processes import sets
 from tests.study.data.test_leaks import PLAIN
 
@@ -53,6 +53,13 @@ def test_the_user_says_whose_a_shared_id_is_unless_an_image_shows_it(result, tra
         words = ["--shared-ids", answer, "--json", "--workspace", result.workspace.root]
         assert json.loads(command("predict", "smoke", "new", *words)[1])["evaluation"]["images"] == scored
     assert len(predict(result, tmp_path / "new", score=False).table) == 15
+
+
+def test_a_dicom_file_named_as_a_jpeg_gives_its_patient_id(result, trained, tmp_path):
+    patient = trained[0]
+    file = place(tmp_path, patient).with_name("scan.jpg")
+    write_dicom(file, np.asarray(picture(500, patient % 3).convert("L")), bits=8, PatientID=str(patient))
+    assert predict(result, tmp_path, shared_ids="same").table["trained_on"].tolist() == [True]
 
 
 def test_images_unlike_the_training_images_are_marked_and_like_ones_are_not(result, tmp_path):
