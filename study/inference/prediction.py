@@ -112,7 +112,7 @@ def _with_patients(images: Sequence[Listed], data: Data) -> list[Listed]:
     """Give each image its patient, where one can be told. A DICOM file has a Patient ID whatever it is named."""
     dicom_files = {image.file for image in images if data.dicom_ids and is_dicom_file(image.file)}
     finder = PatientFinder(images, data, dicom_files)
-    return [replace(image, patient=image.patient or finder.patient_of(image)) for image in images]
+    return [replace(image, patient=finder.patient_of(image)) for image in images]
 
 
 def _grade_in_chunks(

@@ -62,6 +62,13 @@ def test_a_dicom_file_named_as_a_jpeg_gives_its_patient_id(result, trained, tmp_
     assert predict(result, tmp_path, shared_ids="same").table["trained_on"].tolist() == [True]
 
 
+def test_the_studys_pattern_names_the_patient_however_a_manifest_spells_the_id(result, trained, tmp_path):
+    patient = trained[0]
+    picture(500, patient % 3).save(file := place(tmp_path, patient))
+    (tmp_path / "new.csv").write_text(f"path,patient,grade\n{file},Patient {patient},{patient % 3}\n")
+    assert predict(result, tmp_path / "new.csv", shared_ids="same").table["trained_on"].tolist() == [True]
+
+
 def test_images_unlike_the_training_images_are_marked_and_like_ones_are_not(result, tmp_path):
     random = np.random.default_rng(0)
     unlike = {
