@@ -16,7 +16,7 @@ from tests.study.data.test_leaks import PLAIN
 
 
 @pytest.fixture(scope="module")
-def result(warm_ray, tmp_path_factory):
+def result(tmp_path_factory):
     root = tmp_path_factory.mktemp("drawn")
     overrides = PLAIN | from_folder(write_pictures(root / "images")) | {"splits.folds": 2}
     return study.run("smoke", root / "workspace", overrides, quiet=True)

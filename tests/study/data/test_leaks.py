@@ -24,7 +24,7 @@ from tests.cohorts import from_folder
 from tests.drawn import ALTERATIONS, picture, place, write_pictures
 from tests.study.data.test_folds import cohort_of, random_pairs
 
-PLAIN = {"search.space": {}, "augmentation.source": "none", "evaluation.metrics": []}
+PLAIN = {"search.space": {}, "augmentation.source": "none", "evaluation.metrics": [], "resources.executor": "inline"}
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_joined_patients_share_a_part_and_nobody_trained_on_is_ever_tested(seed,
 
 
 @pytest.mark.parametrize("has_history", [True, False])
-def test_renamed_and_altered_images_keep_their_parts(has_history, warm_ray, check, tmp_path):
+def test_renamed_and_altered_images_keep_their_parts(has_history, check, tmp_path):
     small = {"splits.folds": 2, "data.image_size": 48, "regressor.steps": 2}
     overrides = PLAIN | small | from_folder(write_pictures(tmp_path / "images"))
     result = study.run("smoke", tmp_path / "workspace", overrides, quiet=True)
@@ -150,7 +150,7 @@ def test_renamed_and_altered_images_keep_their_parts(has_history, warm_ray, chec
     assert all(roles(after, (patient + 21) % 60) == roles(before, patient) for patient in range(60))
 
 
-def test_an_image_that_was_trained_on_and_removed_never_comes_back_as_a_test_image(warm_ray, check, tmp_path):
+def test_an_image_that_was_trained_on_and_removed_never_comes_back_as_a_test_image(check, tmp_path):
     small = {"splits.folds": 1, "regressor.steps": 2}
     write_pictures(tmp_path / "images/train", range(45))
     write_pictures(tmp_path / "images/test", range(45, 60))

@@ -58,7 +58,7 @@ def test_brightness_survives_and_test_patients_have_no_say_in_the_range(read, im
     assert max(means[0]) < min(means[1]) < max(means[1]) < min(means[2])
 
 
-def test_the_range_is_frozen_and_travels_with_the_model_and_the_saved_winner(warm_ray, images, tmp_path):
+def test_the_range_is_frozen_and_travels_with_the_model_and_the_saved_winner(images, tmp_path):
     overrides = PLAIN | from_folder(write_pictures(images, draw=brightened)) | {"splits.folds": 1}
     best = study.run("smoke", tmp_path / "workspace", overrides, quiet=True).best()
     graded = best.regressor().predict([place(images, patient) for patient in range(3)])
@@ -90,7 +90,7 @@ def write_dicoms(images, name=lambda patient: f"IM{patient}", patient_id=lambda 
         )
 
 
-def test_dicom_files_under_any_name_give_their_pictures_their_patients_and_no_other_tag(warm_ray, images, tmp_path):
+def test_dicom_files_under_any_name_give_their_pictures_their_patients_and_no_other_tag(images, tmp_path):
     write_dicoms(images, lambda patient: [f"IM{patient}", f"{patient}.DCM", f"1.2.840.{patient}"][patient // 20])
     (images / "DICOMDIR").write_bytes(bytes(128) + b"DICM")
     overrides = PLAIN | {"data.path": images, "splits.folds": 1, "data.image_size": 64, "regressor.steps": 2}
