@@ -1,9 +1,8 @@
 """A whole study's settings."""
 
 import math
-import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -11,15 +10,16 @@ from search_spaces.components import GeneratorSpec, LossSpec, MetricSpec
 from search_spaces.data import Data, Splits
 from search_spaces.diffusion import Diffusion
 from search_spaces.errors import InputError, did_you_mean
-from search_spaces.metrics import EVALUATIONS, GENERATOR_METRICS, METRICS, Metric
-from search_spaces.models import OTHER_SOURCES, Augmentation, LevelStep, Regressor, Sampling
+from search_spaces.evaluation import Evaluation
+from search_spaces.metrics import GENERATOR_METRICS, METRICS, Metric
+from search_spaces.models import OTHER_SOURCES, Augmentation, Regressor, Sampling
 from search_spaces.plugin_source import Plugin
 from search_spaces.ranking import RANKING_SETTINGS
 from search_spaces.registry import MODEL_SECTIONS, Component, load_components, read_plugins, settings_class
 from search_spaces.resources import Resources
-from search_spaces.section import Count, Positive, Section, Seed, explained
+from search_spaces.search import MAX_TRIALS, Arm, Search
+from search_spaces.section import Section, Seed, explained
 from search_spaces.space import (
-    Fixed,
     Params,
     Range,
     Space,
@@ -28,12 +28,10 @@ from search_spaces.space import (
     is_whole,
     landmarks,
     values,
-    without_folders,
 )
+from search_spaces.tracking import Tracking
 
-MAX_TRIALS = 10_000
 MAX_NAME_BYTES = 80
-SAMPLERS = ("tpe", "random", "grid")
 NAMING_COMPONENTS = {"augmentation.source", "regressor.loss", "regressor.checkpoint_metric"}
 AnySpec = TypeVar("AnySpec", GeneratorSpec, LossSpec, MetricSpec)
 
@@ -44,104 +42,6 @@ def _require_among(setting: str, what: str, name: str, known: Collection[str]) -
             f"{setting}: unknown {what} {name!r}. {did_you_mean(name, known)} One of your own needs its module under "
             "plugins."
         )
-
-
-class Evaluation(Section):
-    """What is measured on the generators of the winner and the arms, and for an objective about generators."""
-
-    metrics: tuple[str, ...] = ("consistency", "memorisation")
-    """Any of consistency, memorisation, umap, fid, kid, cmmd, fd_dinov2, precision_vgg16 and recall_vgg16."""
-    sequences: Annotated[int, Field(ge=4)] = 250
-    """Sequences per fold to measure on. They are free where this equals `augmentation.sequences`."""
-    step: LevelStep = 0.25
-    """The interval between their levels."""
-    judges: Annotated[tuple[dict[str, Any], ...], Field(min_length=1, max_length=10)] = ({},)
-    """The regressors that judge consistency, each as its differences from the fixed `regressor` settings."""
-    inception: str | None = None
-    """A folder with `inception-2015-12-05.pt`, for FID and KID. Unset: it is downloaded."""
-    clip: str = "openai/clip-vit-large-patch14-336"
-    """Hub name or folder of the CLIP model for CMMD."""
-    vgg16: str = "timm/vgg16.tv_in1k"
-    """Hub name or folder of the VGG-16 for precision and recall."""
-    dinov2: str = "facebook/dinov2-large"
-    """Hub name or folder of the DINOv2 model. Published figures are on this one, ViT-L/14."""
-
-    @field_validator("metrics")
-    @classmethod
-    def _are_known(cls, metrics: tuple[str, ...]) -> tuple[str, ...]:
-        for name in metrics:
-            if name not in EVALUATIONS:
-                raise ValueError(f"unknown metric {name!r}. {did_you_mean(name, EVALUATIONS)}")
-        return metrics
-
-    def networks(self, measured: Collection[str]) -> str:
-        """For a caption: the networks behind those of the `measured` metrics whose number depends on the choice."""
-        families = {"cmmd": self.clip, "fd_dinov2": self.dinov2}
-        named = [f"{metric} on {without_folders(name)}" for metric, name in families.items() if metric in measured]
-        return f" ({', '.join(named)})" if named else ""
-
-
-class Tracking(Section):
-    """Where MLflow keeps its record."""
-
-    enabled: bool = True
-    """Without tracking, MLflow is neither used nor needed. The workspace still holds every result."""
-    uri: str | None = None
-    """Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the workspace."""
-    experiment: str | None = None
-    """Unset: the study's name."""
-    derived_pictures: bool = False
-    """Also send the pictures of a generator that edits real images, which show those slightly changed."""
-
-
-class Search(Section):
-    """The sweep."""
-
-    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = 40
-    """Configurations to try; raise it to go on. A grid runs whole unless you set it. null leaves it to `hours`."""
-    hours: Positive | None = None
-    """No configuration starts once the study's runs have lasted this long in all. Those under way finish."""
-    sampler: str = "tpe"
-    """`tpe`, `random`, `grid`, or an Optuna sampler's import string, such as `optuna.samplers.GPSampler`."""
-    race: bool = True
-    """Stop a configuration that is clearly behind on the folds that it has."""
-    trials_per_generator: Count | None = None
-    """Configurations tried for each generator that is paid for. Unset: from what each costs."""
-    space: Space = Field(default_factory=dict)
-    """Dotted setting names, each with choices or a range `{low, high}` with `step` or `log`."""
-
-    @field_validator("sampler")
-    @classmethod
-    def _names_a_sampler(cls, sampler: str) -> str:
-        if sampler not in SAMPLERS and not re.fullmatch(r"\w+([.:]\w+)+", sampler):
-            raise ValueError(
-                f"{sampler!r} is neither a sampler nor an import string. {did_you_mean(sampler, SAMPLERS)}"
-            )
-        return sampler
-
-    @model_validator(mode="after")
-    def _has_a_budget(self) -> Self:
-        if self.trials is None and self.hours is None and self.sampler != "grid":
-            raise ValueError("without trials and hours it would never end. Set one.")
-        return self
-
-    @property
-    def most_trials(self) -> int:
-        return self.trials or MAX_TRIALS
-
-    @property
-    def adapts(self) -> bool:
-        """Whether the sampler may learn from scores. Random and grid search give the same points whatever happens."""
-        return self.sampler not in ("random", "grid")
-
-
-class Arm(Section):
-    """A named comparison that is always scored on every fold, and on the test patients."""
-
-    set: Fixed = Field(default_factory=dict)
-    """How it differs from the study's fixed settings, by dotted name."""
-    space: Space | None = None
-    """A grid of its own, tuned on validation. Unset: the ListNet weights that the search sweeps."""
 
 
 class Settings(Section):

@@ -15,7 +15,8 @@ from search_spaces.components import GeneratorSpec, LossSpec
 from search_spaces.data import PHANTOM, Columns
 from search_spaces.diffusion import NEW_UNET_ONLY
 from search_spaces.errors import InputError
-from search_spaces.settings import Arm, Settings
+from search_spaces.search import Arm
+from search_spaces.settings import Settings
 from search_spaces.space import Space, grid
 
 SOURCE = "augmentation.source"

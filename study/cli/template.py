@@ -14,8 +14,9 @@ from search_spaces.data import PHANTOM, Columns
 from search_spaces.errors import InputError, did_you_mean
 from search_spaces.registry import BUILT_IN, settings_class
 from search_spaces.resources import Needs
+from search_spaces.search import Arm, Search
 from search_spaces.section import Section
-from search_spaces.settings import Arm, Search, Settings
+from search_spaces.settings import Settings
 from search_spaces.study_file import PRESETS, load_settings
 
 SHOWN = {

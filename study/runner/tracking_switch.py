@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from search_spaces.errors import InputError
-from search_spaces.settings import Settings, Tracking
+from search_spaces.settings import Settings
+from search_spaces.tracking import Tracking
 from study.workspace.layout import Workspace
 from study.workspace.records import Configuration, Ledger, StudyRecord
 

@@ -10,7 +10,8 @@ from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
 
 from search_spaces.errors import InputError
-from search_spaces.settings import SAMPLERS, Settings
+from search_spaces.search import SAMPLERS
+from search_spaces.settings import Settings
 from search_spaces.space import Params, grid, is_finite
 from study.search.optuna_view import STATES, OptunaView
 from study.workspace.records import Configuration
