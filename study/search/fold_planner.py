@@ -49,6 +49,11 @@ class Trial:
         return self.configuration.state == "running"
 
     @property
+    def awaits_score(self) -> bool:
+        """Whether a fold is computed and has yet to enter the race, which may then prune the trial."""
+        return not all(self.missing.values())
+
+    @property
     def unopened(self) -> list[int]:
         opened = self.missing.keys() | self.configuration.scores.keys()
         return [fold for fold in range(len(self.targets)) if fold not in opened]
@@ -154,7 +159,8 @@ class FoldPlanner:
 
     def _spare(self) -> Iterator[tuple[Trial, int]]:
         """Yield the later folds that could start now, the earliest first."""
-        later = sorted((fold, number) for number, trial in self.trials.items() for fold in trial.unopened)
+        undecided = {number: trial for number, trial in self.trials.items() if not trial.awaits_score}
+        later = sorted((fold, number) for number, trial in undecided.items() for fold in trial.unopened)
         for fold, number in later:
             if self._could_start(self.trials[number].targets[fold]):
                 yield self.trials[number], fold
