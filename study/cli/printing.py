@@ -187,7 +187,9 @@ def _print_means(title: str, entries: Sequence[tuple[str, Entry]], metrics: Iter
 def print_next(best: Best, workspace: str | None) -> None:
     name = shlex.quote(best.result.name)
     workspace_option = f" --workspace {shlex.quote(workspace)}" if workspace else ""
-    commands = [f"report {name}", "ui", f"best {name} -o best.yaml"]
+    commands = [f"report {name}", f"best {name} -o best.yaml"]
+    if best.result.settings.tracking.enabled:
+        commands.insert(1, "ui")
     if best.finalist.generators[0]:
         commands.append(f"generate {name} -o sequences")
     _say("", "Next:", *(f"  study {command}{workspace_option}" for command in commands))

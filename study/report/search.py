@@ -2,12 +2,10 @@
 
 import math
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import optuna
 
 from analysis import figures
 from analysis.comparison import paired_gains
@@ -20,7 +18,7 @@ from search_spaces.space import short_names, without_folders
 from study.report.cells import interval, logarithmic, setting_text, spread
 from study.results.stored_predictions import predictions
 from study.results.stored_study import StoredStudy
-from study.search.optuna_view import OptunaView
+from study.search.importance import importances
 from study.search.racing import Race
 from study.workspace.records import Configuration
 from study.workspace.store import Damaged
@@ -130,19 +128,8 @@ def _effects(result: StoredStudy) -> list[Block]:
 
 
 def _importances(settings: Settings, estimates: list[tuple[Configuration, list[float]]]) -> list[Block]:
-    study = OptunaView(settings).for_proposing(optuna.samplers.RandomSampler(0), estimates)
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        shares = optuna.importance.get_param_importances(
-            study, evaluator=evaluator, target=lambda trial: -trial.values[0]
-        )
-    # PED-ANOVA's smoothing gives some importance even to a setting that never changed.
-    all_params = [configuration.params for configuration, _ in estimates]
-    tried = {name: {str(params[name]) for params in all_params if name in params} for name in shares}
-    varied = {name: float(share) for name, share in shares.items() if len(tried[name]) > 1}
-    if not (total := sum(varied.values())):
+    if not (shares := importances(settings, estimates)):
         return []
-    shares = {name: share / total for name, share in sorted(varied.items(), key=lambda pair: (-pair[1], pair[0]))}
     caption = "How much each setting that varied sets the best 30% of configurations apart (Optuna's PED-ANOVA)."
     if len(estimates) < FEWEST_FOR_IMPORTANCE:
         caption += f" From only {len(estimates)} configurations, this is mostly chance."
