@@ -116,7 +116,7 @@ class Result(StoredStudy):
         Args:
             folder: The folder to write.
             against: Another study on the same folds, to compare with.
-            derived_pictures: Whether to include a csGAN's pictures, which are edited real images.
+            derived_pictures: Whether to include the pictures that are edited real images.
 
         Example:
             >>> result.report("report")

@@ -5,10 +5,10 @@ from pathlib import Path
 from study.data.phantom import frames
 
 
-def write_cohort(root, patients=40, name="{grade}/p{patient}_{number}.png", size=(24, 24)):
+def write_cohort(root, patients=40, name="{grade}/p{patient}_{number}.png", size=(24, 24), seed=0):
     """Phantom frames as files. Returns (file, patient, grade) for each."""
     written = []
-    for frame in frames(patients, seed=0):
+    for frame in frames(patients, seed):
         file = Path(root, name.format(**vars(frame)))
         file.parent.mkdir(parents=True, exist_ok=True)
         frame.render(64).resize(size).save(file)

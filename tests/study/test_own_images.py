@@ -75,7 +75,7 @@ def test_an_incomplete_folder_is_refused(tmp_path, names, message):
 
 def test_images_that_were_learned_from_scored_patients_are_refused(tmp_path):
     made = write(tmp_path / "made-0", sequences())
-    (made / "patients.txt").write_text("\n".join({frame.patient for frame in frames(60, seed=0)}))
+    (made / "patients.txt").write_text("\n".join({str(frame.patient) for frame in frames(60, seed=0)}))
     with pytest.raises(study.InputError, match="learned from patients whom fold 0 validates or tests on"):
         study.check(settings(tmp_path / "made-{fold}"), tmp_path / "workspace")
 

@@ -125,7 +125,7 @@ def test_joint_sweeps_all_five_settings_with_several_judges(run):
 
 
 def test_diffusion_trains_on_synthetic_images_made_elsewhere(run, limuc, tmp_path):
-    write_cohort(tmp_path, 12)
+    write_cohort(tmp_path, 12, seed=1)  # the real images have seed 0, and their copies would be refused
     overrides = {"name": "elsewhere", "arms": {}, "evaluation.metrics": []}
     fold = study.check("ordinal-diffusion", tmp_path, {"data.path": limuc})["folds"][0]
     (tmp_path / "patients.txt").write_text("\n".join(fold["train"]))
