@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 import study
-from study.data.phantom import frames
 
 STUDY = {
     "extends": "smoke",
@@ -75,9 +74,10 @@ def test_an_incomplete_folder_is_refused(tmp_path, names, message):
 
 def test_images_that_were_learned_from_scored_patients_are_refused(tmp_path):
     made = write(tmp_path / "made-0", sequences())
-    (made / "patients.txt").write_text("\n".join({str(frame.patient) for frame in frames(60, seed=0)}))
+    other_fold = study.check(STUDY | {"splits": {"folds": 2}}, tmp_path / "workspace")["folds"][1]
+    (made / "patients.txt").write_text("\n".join(other_fold["train"]))
     with pytest.raises(study.InputError, match="learned from patients whom fold 0 validates or tests on"):
-        study.check(settings(tmp_path / "made-{fold}"), tmp_path / "workspace")
+        study.check(settings(tmp_path / "made-{fold}") | {"splits": {"folds": 2}}, tmp_path / "workspace")
 
 
 def test_the_source_and_the_folder_need_each_other(tmp_path):
