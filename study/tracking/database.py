@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -77,6 +78,12 @@ def _is_made(database: sqlite3.Connection, file: Path) -> bool:
         raise
 
 
+def _forget_artifact_folders() -> None:
+    """MLflow remembers each run's folder for the life of the process, and a copied workspace has the same run ids."""
+    if tracking := sys.modules.get("mlflow.tracking._tracking_service.utils"):
+        tracking._artifact_repos_cache.clear()
+
+
 class Database:
     """The workspace's `mlflow.db` has one writer at a time, also on a network file system.
 
@@ -116,6 +123,7 @@ class Database:
 
     def prepare(self) -> None:
         """Make the database if it is missing or half made, and point it at the artifacts if the workspace has moved."""
+        _forget_artifact_folders()
         if self.file.exists():
             with self._reading() as database:
                 if _is_made(database, self.file) and not self._former_artifact_folders(database):

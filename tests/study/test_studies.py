@@ -199,6 +199,18 @@ def test_delete_leaves_other_studies_and_the_users_files(command):
     assert list(listed(command)) == ["other"] and study.gc()["unneeded"] == {}
 
 
+def test_a_copy_of_a_workspace_gets_its_own_artifacts_in_the_process_that_used_the_original(tmp_path, monkeypatch):
+    def log(name):
+        client = workspace_client()
+        client.log_text(client.search_model_versions()[0].run_id, "mine", name)
+
+    log("original.txt")
+    shutil.copytree("workspace", "elsewhere/workspace")
+    monkeypatch.chdir("elsewhere")
+    log("copy.txt")
+    assert [file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("copy.txt")] == ["elsewhere"]
+
+
 def test_a_model_that_the_user_registered_under_another_name_is_kept(command):
     client = workspace_client()
     ours = client.get_model_version_by_alias("released-regressor", "best")
