@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.processes import ROOT, program
+
+pytestmark = pytest.mark.slow
 
 
 def make(*words, **variables):

@@ -6,6 +6,8 @@ import ray
 import study
 from study.runner.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 ONE_REGRESSOR = {"splits.folds": 1, "search.space": {}, "evaluation.metrics": [], "augmentation.source": "none"}
 
 

@@ -3,9 +3,13 @@
 import json
 import subprocess
 
+import pytest
+
 from study.workspace.files import read_json
 from tests.processes import BIN, free_port, running, sets
 from tests.ray_nodes import private_environment
+
+pytestmark = pytest.mark.slow
 
 HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 LISTS = (

@@ -13,6 +13,8 @@ from study.workspace.files import read_json
 from tests.cluster.one_gpu import prepare
 from tests.processes import ROOT, running, until
 
+pytestmark = pytest.mark.slow
+
 ONE_FOLD = {"splits.folds": 1, "search.space": {}, "evaluation.metrics": [], "resources.gpus": 0}
 
 

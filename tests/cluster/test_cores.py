@@ -7,6 +7,8 @@ import pytest
 from cluster.cores import usable_cores
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 ON_ONE_CORE = """
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

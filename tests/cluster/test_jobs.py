@@ -25,6 +25,8 @@ from tests.ray_nodes import ray_nodes
 from tests.servers import tracking_stack
 from tests.study.test_tracking import runs_of
 
+pytestmark = pytest.mark.slow
+
 ONE = {"splits.folds": 1, "search.space": "{}", "evaluation.metrics": "[]", "resources.gpus": 0}
 
 

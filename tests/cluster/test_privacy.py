@@ -14,6 +14,8 @@ import requests
 
 from tests.processes import BIN, free_port, listening_addresses, running, sets
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 

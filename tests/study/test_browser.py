@@ -3,10 +3,13 @@
 import re
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.processes import BIN, free_port, program, running
 from tests.study.test_tracking import runs_of
+
+pytestmark = pytest.mark.slow
 
 expect.set_options(timeout=60_000)
 

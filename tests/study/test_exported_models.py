@@ -12,6 +12,8 @@ import study
 from study.data.phantom import frames
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 BOTH = """
 import json, sys
 import mlflow, pandas

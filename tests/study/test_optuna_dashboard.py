@@ -10,6 +10,8 @@ from tests.study.test_browser import browser_page
 from tests.study.test_inline import INLINE
 from tests.study.test_tune import RACE, scored_so_that_the_fifth_is_behind
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def raced(tmp_path_factory):

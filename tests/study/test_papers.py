@@ -12,6 +12,8 @@ from study.cli.printing import print_best
 from study.runner.plan import needed_weights
 from tests.cohorts import write_cohort
 
+pytestmark = pytest.mark.slow
+
 GRADING = ("precision", "recall", "f1", "qwk")
 QUALITY = ("fid", "kid", "cmmd", "precision_vgg16", "recall_vgg16", "fd_dinov2")
 CONSISTENCY = ("judged_images", "consistency_rmse", "consistency_mae", "consistency_accuracy", "consistency_qwk")

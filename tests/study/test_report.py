@@ -23,6 +23,8 @@ from study.workspace.files import read_json
 from tests.cohorts import write_cohort
 from tests.study.test_tracking import runs_of
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["<b>Mayo (2+)", "=1+1", r"$\frac{a_b}$ & 50%", "@z"]
 SMALL = {"splits.folds": 2, "search.space": {}, "evaluation.metrics": [], "augmentation.source": "real"}
 

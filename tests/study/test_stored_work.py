@@ -17,6 +17,8 @@ from tests.processes import BIN, free_port, running
 from tests.study.test_tracking import runs_of
 from tests.tracked import assert_recorded
 
+pytestmark = pytest.mark.slow
+
 LOAD = """import mlflow, sys
 mlflow.set_tracking_uri(sys.argv[1])
 print(mlflow.pyfunc.load_model(sys.argv[2]).metadata.signature)"""

@@ -21,6 +21,8 @@ from tests.processes import free_port, sets
 from tests.servers import answering, postgres
 from tests.tracked import assert_recorded
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"search.space": {}, "splits.folds": 1, "augmentation.source": "none", "evaluation.metrics": []}
 
 

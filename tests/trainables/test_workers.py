@@ -7,6 +7,8 @@ import torch.distributed as dist
 from tests.trainables import tiny
 from trainables.loop import train
 
+pytestmark = pytest.mark.slow
+
 OPTIMISERS = {"csgan": {"adam_d", "adam_g", "adam_f"}, "diffusion": {"optimiser"}}
 KINDS = tuple(OPTIMISERS)
 
