@@ -21,6 +21,15 @@ def pytest_configure():
     settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts an S3 server is slow, also where only one of its cases asks for it."""
+    for item in items:
+        cases = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "s3_server" in item.fixturenames or any(isinstance(case, str) and case == "s3" for case in cases):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "STUDY_TEST_DATA" not in os.environ:

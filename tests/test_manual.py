@@ -34,6 +34,7 @@ def succeeds(*words, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_installed_outside_the_checkout_it_runs_beside_a_users_own_analysis_py(source, tmp_path):
     git, repository, pip = program("git"), tmp_path / "repository", [sys.executable, "-m", "pip"]
     for name in ("analysis", "cluster", "search_spaces", "study", "trainables"):
@@ -84,6 +85,7 @@ def test_every_study_file_in_the_manual_loads(text, tmp_path):
     assert load_settings(tmp_path / "example.yaml", {"data.path": "phantom"}).name
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_and_python_run(warm_ray, command, tmp_path):
     """On small models: where the README says to edit the file, this does."""
     written = write_cohort(Path("images"))

@@ -11,7 +11,7 @@ from cluster.resources import Allocation
 from search_spaces.errors import InputError
 from study.execution.preflight import require_shared
 
-pytestmark = pytest.mark.usefixtures("warm_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_ray")]
 
 
 def test_the_head_has_a_home_that_stops_its_cloud_probe_and_workers_have_the_users():

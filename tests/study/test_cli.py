@@ -84,6 +84,7 @@ def test_a_probe_measures_every_training_and_leaves_nothing(command, warm_ray, t
     assert not list(tmp_path.glob("workspace/probe*")) and not list(tmp_path.glob("workspace/store/*"))
 
 
+@pytest.mark.slow
 def test_if_every_configuration_fails_the_exit_code_is_1(command, warm_ray):
     overrides = {
         "splits.folds": 1,
@@ -138,6 +139,7 @@ def test_a_users_analysis_py_is_named_on_import(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+@pytest.mark.slow
 def test_a_stopped_run_resumes_from_its_checkpoint_beside_a_users_own_modules(tmp_path, stop):
     from safetensors import safe_open
     from safetensors.torch import load_file, save_file

@@ -43,6 +43,7 @@ def run_without(packages, commands, workspace):
     return done
 
 
+@pytest.mark.slow
 def test_every_command_of_a_study_works_without_ray_and_mlflow(tmp_path):
     write_cohort(tmp_path / "images")
     settings = sets(INLINE | GRID)
@@ -67,6 +68,7 @@ def test_every_command_of_a_study_works_without_ray_and_mlflow(tmp_path):
     assert not list((tmp_path / "workspace").glob("mlflow*"))
 
 
+@pytest.mark.slow
 def test_an_inline_study_is_tracked_without_ray(tmp_path):
     run_without(["ray"], [(["run", "smoke", *sets(REAL_ONLY | {"resources.executor": "inline"})], 0)], tmp_path)
     assert list(tmp_path.glob("mlflow-artifacts/**/MLmodel"))

@@ -94,6 +94,7 @@ def test_a_new_grading_metric_is_computed_from_stored_predictions(smoke, tmp_pat
     assert result.status()["stages"]["regressor"]["computed"] == 0
 
 
+@pytest.mark.slow
 def test_a_study_keeps_the_defaults_that_it_began_with_and_follows_its_own_file(warm_ray, tmp_path, monkeypatch):
     small = {"extends": "smoke", "splits": {"folds": 1}, "search": {"space": {}}, "augmentation": {"source": "none"}}
     (file := tmp_path / "mine.yaml").write_text(json.dumps(small | {"seed": 4}))

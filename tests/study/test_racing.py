@@ -65,6 +65,7 @@ def test_the_joint_preset_keeps_sixteen_gpus_busy(seed):
     assert run.busy >= 0.7 and len({trial.identity for trial in run.search.searched}) == 40
 
 
+@pytest.mark.slow
 def test_at_equal_cost_the_search_finds_better_settings_than_stock_tpe():
     ours, theirs, _ = np.mean(at_equal_cost(range(12)), axis=0)
     assert ours < theirs

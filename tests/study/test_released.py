@@ -101,6 +101,7 @@ def test_a_new_study_finds_its_generators_if_it_reads_the_images_as_they_were_re
 
 
 @pytest.mark.parametrize("uri", ["models/regressor", "models:/released-regressor@best"])
+@pytest.mark.slow
 def test_its_exported_and_its_registered_model_grade_as_they_did(uri):
     expected, result = expected_predictions(), study.run("study.yaml", quiet=True)
     words = [sys.executable, "-c", LOAD, local_uri(result.workspace), uri, *expected["path"]]

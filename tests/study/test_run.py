@@ -102,11 +102,13 @@ def test_a_finished_study_computes_nothing_and_gives_the_same_answer(smoke):
     "space",
     [{"sampling.guidance_scale": [1, 5]}, {"augmentation.epsilon": [1, 0.2]}, {"regressor.listnet_weight": [0.2, 7]}],
 )
+@pytest.mark.slow
 def test_sweeping_a_cheap_setting_trains_no_generator(smoke, space):
     result = run(smoke.workspace.root, {"name": next(iter(space)), "search.space": space, "evaluation.metrics": []})
     assert computed(result, "csgan", "diffusion", "regressor") == [0, 0, 10]
 
 
+@pytest.mark.slow
 def test_more_trials_continue_a_study_and_each_new_winner_is_a_look(tmp_path):
     overrides = TWO_FOLDS | {"augmentation.source": "real", "search.sampler": "grid"}
     overrides["search.space"] = {"regressor.steps": [1, 60]}
@@ -121,6 +123,7 @@ def test_more_trials_continue_a_study_and_each_new_winner_is_a_look(tmp_path):
             run(tmp_path, overrides | change)
 
 
+@pytest.mark.slow
 def test_the_saved_winner_is_recomputed_bit_for_bit_in_an_empty_workspace(smoke, tmp_path):
     best = smoke.best()
     best.save(tmp_path / "best.yaml")
@@ -132,6 +135,7 @@ def test_the_saved_winner_is_recomputed_bit_for_bit_in_an_empty_workspace(smoke,
         ).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_corrected_label_keeps_the_split_rescores_and_is_still_reproducible(tmp_path):
     written = write_cohort(tmp_path / "images")
     overrides = TWO_FOLDS | from_folder(tmp_path / "images") | {"augmentation.source": "none"}
@@ -147,6 +151,7 @@ def test_a_corrected_label_keeps_the_split_rescores_and_is_still_reproducible(tm
     assert study.run(tmp_path / "best.yaml", tmp_path / "empty", quiet=True).best().test == second.best().test
 
 
+@pytest.mark.slow
 def test_a_diverged_configuration_is_failed_cannot_win_and_frees_its_resources(tmp_path):
     overrides = TWO_FOLDS | {"diffusion.synthetic_ratio": 0, "search.space": {"diffusion.learning_rate": [1e30, 1e-3]}}
     result = run(tmp_path, overrides)
@@ -160,6 +165,7 @@ def test_a_diverged_configuration_is_failed_cannot_win_and_frees_its_resources(t
         run(tmp_path, overrides | {"name": "hopeless", "search.space": {"diffusion.learning_rate": [1e30]}})
 
 
+@pytest.mark.slow
 def test_a_configuration_that_runs_out_of_memory_is_failed_and_tried_again_by_the_next_run(tmp_path):
     overrides = TWO_FOLDS | {"splits.folds": 1, "augmentation.source": "none", "search.sampler": "grid"}
     overrides["search.space"] = {"regressor.width": [4, 2**22]}
@@ -172,6 +178,7 @@ def test_a_configuration_that_runs_out_of_memory_is_failed_and_tried_again_by_th
     assert "no interval" in result.report(tmp_path / "report").read_text()
 
 
+@pytest.mark.slow
 def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
     space = {"regressor.learning_rate": [0.02, 0.019, 0.018, 0.017, 1e-9, 1e-8]}
     overrides = {"search.space": space, "search.sampler": "grid", "search.trials": 4, "augmentation.source": "real"}
@@ -189,11 +196,13 @@ def test_a_hopeless_configuration_is_pruned_and_recorded_as_such(tmp_path):
     assert list(unraced.table()["state"]) == ["complete"] * 6
 
 
+@pytest.mark.slow
 def test_a_budget_of_hours_starts_no_configuration_once_it_is_spent(smoke):
     result = run(smoke.workspace.root, {"name": "hurried", "search.trials": None, "search.hours": 1e-9})
     assert (list(result.table()["state"]), len(result.best().baseline.test["qwk"]["folds"])) == (["complete"], 5)
 
 
+@pytest.mark.slow
 def test_several_objectives_give_a_pareto_set_that_holds_the_winner(smoke, tmp_path):
     overrides = {"name": "two aims", "objective": ["qwk", "consistency_mae"], "search.race": False}
     result = run(smoke.workspace.root, overrides | {"search.space": {"sampling.guidance_scale": [1, 2, 8]}})
@@ -215,6 +224,7 @@ def test_an_objective_that_the_baseline_cannot_have_does_not_fail_it(smoke):
     assert "spearman" in best.validation and best.baseline.test["qwk"] == smoke.best().baseline.test["qwk"]
 
 
+@pytest.mark.slow
 def test_an_arm_that_was_tested_and_then_replaced_is_a_look(tmp_path):
     overrides = TWO_FOLDS | {"augmentation.source": "none"}
     arms = [{"short": {"set": {"regressor.steps": steps}}} for steps in (2, 2, 3)]

@@ -263,6 +263,7 @@ def test_a_study_on_s3_is_listed_and_deleted(command, bucket):
     assert workspace.study("untracked").state() == (None, [])
 
 
+@pytest.mark.slow
 def test_on_a_tracking_server_delete_waits_until_it_is_up_and_takes_this_studys_alone(command, tmp_path, monkeypatch):
     port = free_port()
     uri = f"http://127.0.0.1:{port}"

@@ -93,6 +93,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_api(smoke, tmp_path):
     tags = runs_of(smoke)["study"][0].data.tags
     best = smoke.best()
@@ -110,6 +111,7 @@ def test_the_winners_models_load_by_uri_from_their_own_code_and_agree_with_the_a
     assert not [file for pattern in ("*.pkl", "*.pt") for file in smoke.workspace.root.rglob(pattern)]
 
 
+@pytest.mark.slow
 def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     write_cohort(tmp_path / "zebulon-ward", name="{grade}/zebulon{patient}_{number}.png")
     overrides = from_folder(tmp_path / "zebulon-ward") | {"data.patient_pattern": r"^(zebulon\d+)", "splits.folds": 1}
@@ -129,6 +131,7 @@ def test_no_patient_file_name_or_real_image_reaches_mlflow(warm_ray, tmp_path):
     assert not [file for file in plain.parent.rglob("*.*") if b"zebulon" in file.read_bytes()]
 
 
+@pytest.mark.slow
 def test_training_continues_while_the_server_is_down_and_the_same_run_catches_up(warm_ray, tmp_path, monkeypatch):
     port = free_port()
     uri = f"http://127.0.0.1:{port}"
@@ -167,6 +170,7 @@ def test_training_continues_while_the_server_is_down_and_the_same_run_catches_up
             assert [point.step for point in history] == [*range(9, 901, 9)]
 
 
+@pytest.mark.slow
 def test_mlflow_serves_the_winner_and_grades_a_raw_file_as_the_command_does(smoke, command, tmp_path):
     frames(1, seed=5)[0].render(90).save(image := tmp_path / "raw.jpg")
     (expected,) = json.loads(command("predict", "smoke", image, "--json", "--workspace", smoke.workspace.root)[1])[

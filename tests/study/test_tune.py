@@ -36,6 +36,7 @@ def scored_so_that_the_fifth_is_behind(workspace):
         result.revision.save(configuration)
 
 
+@pytest.mark.slow
 def test_stock_loggers_record_the_five_settings_and_every_folds_score(warm_ray, tmp_path, monkeypatch):
     write_cohort(tmp_path / "images", name="{grade}/secret{patient}_{number}.png")
     overrides = SMALL | UNTRACKED | from_folder(tmp_path / "images")
@@ -67,6 +68,7 @@ def test_stock_loggers_record_the_five_settings_and_every_folds_score(warm_ray, 
     assert study.run("smoke", tmp_path, overrides, quiet=True, callbacks=callbacks).is_concluded
 
 
+@pytest.mark.slow
 def test_the_scheduler_stops_a_hopeless_trial_and_a_diverged_one_is_an_error(warm_ray, tmp_path, capfd, monkeypatch):
     class Endings(tune.Callback):
         def on_trial_complete(self, iteration, trials, trial, **info):
@@ -97,6 +99,7 @@ def test_the_logs_survive_a_run_that_is_cut_short(warm_ray, tmp_path):
     assert not list(tmp_path.rglob("*.pkl"))
 
 
+@pytest.mark.slow
 def test_a_later_process_gets_a_result_grid_of_an_inline_study_without_starting_ray(tmp_path):
     scored_so_that_the_fifth_is_behind(tmp_path)
     result = study.run("smoke", tmp_path, INLINE | RACE, quiet=True)

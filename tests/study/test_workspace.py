@@ -27,6 +27,7 @@ print(json.dumps(codes))
 """
 
 
+@pytest.mark.slow
 def test_a_read_only_workspace_is_refused_by_commands_that_write_and_serves_the_others(smoke, tmp_path):
     root = shutil.copytree(smoke.workspace.root, tmp_path / "workspace", ignore=shutil.ignore_patterns("mlflow-art*"))
     frames(1, seed=5)[0].render(32).save(tmp_path / "image.png")

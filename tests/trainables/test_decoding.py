@@ -143,6 +143,7 @@ pack(cohort.rows, cohort.preprocessing, Path(sys.argv[1], "packed.npy"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+@pytest.mark.slow
 def test_six_images_of_the_largest_size_are_read_in_4_gb(tmp_path):
     for index in range(6):
         (tmp_path / str(index % 2)).mkdir(exist_ok=True)

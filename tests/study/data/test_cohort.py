@@ -157,6 +157,7 @@ def test_the_phantom_is_imbalanced_and_its_grades_hide_a_continuous_severity():
     assert 0.9 < np.corrcoef([(frame.grade, frame.severity) for frame in made], rowvar=False)[0, 1] < 1
 
 
+@pytest.mark.slow
 def test_the_real_knee_cohort(real_data):
     found = study.check("cpu", overrides={"data.path": real_data / "knee", "data.patient_pattern": r"^(\d+)[LR]"})
     assert (found["images"], found["patients"]) == (3000, 1500)

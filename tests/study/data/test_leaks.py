@@ -135,6 +135,7 @@ def test_joined_patients_share_a_part_and_nobody_trained_on_is_ever_tested(seed,
 
 
 @pytest.mark.parametrize("has_history", [True, False])
+@pytest.mark.slow
 def test_renamed_and_altered_images_keep_their_parts(has_history, check, tmp_path):
     small = {"splits.folds": 2, "data.image_size": 48, "regressor.steps": 2}
     overrides = PLAIN | small | from_folder(write_pictures(tmp_path / "images"))
@@ -150,6 +151,7 @@ def test_renamed_and_altered_images_keep_their_parts(has_history, check, tmp_pat
     assert all(roles(after, (patient + 21) % 60) == roles(before, patient) for patient in range(60))
 
 
+@pytest.mark.slow
 def test_an_image_that_was_trained_on_and_removed_never_comes_back_as_a_test_image(check, tmp_path):
     small = {"splits.folds": 1, "regressor.steps": 2}
     write_pictures(tmp_path / "images/train", range(45))

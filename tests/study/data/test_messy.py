@@ -54,6 +54,7 @@ def test_a_workbook_with_its_own_headings_gives_what_the_folders_give(written, c
 
 
 @pytest.mark.parametrize("where", ["images", "images/workspace"])
+@pytest.mark.slow
 def test_a_workspace_among_the_images_is_not_read_as_data(where, warm_ray, tmp_path):
     write_cohort(tmp_path / "images")
     overrides = from_folder(tmp_path / "images") | {
@@ -216,6 +217,7 @@ def test_limucs_official_lists_are_the_folds(real_data, tmp_path):
             assert sorted(row.source.name for row in division.parts[part]) == sorted(sum(side.values(), []))  # noqa: RUF017
 
 
+@pytest.mark.slow
 def test_a_study_runs_on_listed_folds_and_refuses_a_patient_on_both_sides(warm_ray, tmp_path):
     written = write_cohort(tmp_path / "images", 60)
     for fold, validation in enumerate((range(15), range(10, 25))):
