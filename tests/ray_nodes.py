@@ -82,6 +82,7 @@ def main(port):
     # A dead node is noticed in seconds.
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000, "health_check_failure_threshold": 5}
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": port, "_system_config": quick, **small}
+    head["dashboard_agent_listen_port"] = 0  # the tests' shared Ray may hold the usual one, and jobs need this agent
     cluster, nodes = Cluster(initialize_head=True, head_node_args=head), {}
     for line in sys.stdin:
         match line.split():
