@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint weights docs bench bench-quality bench-search bench-platform
+.PHONY: install demo test test-slow test-all lint weights docs bench bench-quality bench-search bench-platform
 
 install: $(INSTALLED)
 
@@ -16,7 +16,12 @@ demo: install
 	$(BIN)/study run demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m 'not slow'
+
+test-slow: install
+	$(BIN)/python -m pytest -m slow
+
+test-all: test test-slow
 
 lint: install
 	$(BIN)/ruff check
@@ -29,7 +34,7 @@ weights: install
 	$(BIN)/study fetch cpu --set diffusion.vae=stabilityai/sd-vae-ft-mse --set 'evaluation.metrics=[fd_dinov2]'
 
 docs: install
-	$(BIN)/python -c 'from study.template import reference; print(reference(), end="")' > docs/settings.md
+	$(BIN)/python -c 'from study.cli.template import reference; print(reference(), end="")' > docs/settings.md
 
 # docs/performance.md explains these. Run them on a quiet machine.
 bench: install
@@ -58,7 +63,7 @@ CHECK_PYTHON := $(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/pyth
 CHECK := GPU_CHECK_DEVICE=$(DEVICE) $(CHECK_PYTHON) -m pytest --verbose --durations=5
 LOOPS := $(CHECK_PYTHON) -m benchmarks.loops --turns 1
 LOOP_ROWS := csgan_train diffusion_train diffusion_sample regressor_train
-MODEL_PARTS := $(addprefix gpu-check-,generators resume features)
+MODEL_PARTS := $(addprefix gpu-check-,generators resume features study)
 LARGE_LOOP_PARTS := $(addprefix gpu-check-loops-,$(LOOP_ROWS))
 GPU_PARTS := gpu-check-tests $(MODEL_PARTS) gpu-check-loops-small $(LARGE_LOOP_PARTS)
 

@@ -19,10 +19,10 @@ import study
 from benchmarks.bench import RESULTS, record
 from benchmarks.simulated import MemoryStore, Truth, joint
 from search_spaces.study_file import load_settings
-from study.files import write_json
-from study.plan import checked_graph
-from study.search import Search
-from study.workspace import Workspace
+from study.runner.plan import checked_graph
+from study.search.proposals import Search
+from study.workspace.files import write_json
+from study.workspace.layout import Workspace
 
 SPACE = {"regressor.listnet_weight": {"low": 1, "high": 1000, "step": 1}}
 OVERRIDES = {"search.sampler": "grid", "search.space": SPACE, "diffusion.synthetic_ratio": 0}
@@ -35,8 +35,10 @@ def command(*words: object) -> float:
 
 
 def fill(workspace: Workspace, scratch: Path) -> None:
-    settings, random = load_settings("smoke", OVERRIDES), np.random.default_rng(0)
-    graph, store = checked_graph(settings, None, download=False), workspace.store
+    settings = load_settings("smoke", OVERRIDES)
+    random = np.random.default_rng(0)
+    graph = checked_graph(settings, None, download=False)
+    store = workspace.store
     real = [store.open(stages[0]) for stages in graph.targets(settings.configured({"regressor.listnet_weight": 1}))]
     for weight in range(3, 1001):
         for model, (stage,) in zip(
@@ -52,13 +54,16 @@ def fill(workspace: Workspace, scratch: Path) -> None:
 
 
 def proposals() -> dict[str, float]:
-    """TPE's own seconds for a proposal, which the grid above does not pay."""
+    """Measure the seconds that TPE takes for a proposal, which the grid above does not spend."""
     preset, graph = joint()
     settings = preset.model_copy(update={"search": preset.search.model_copy(update={"trials": 1000})})
-    search, truth, spent = Search(settings, graph, [], MemoryStore()), Truth(settings, 0), []
-    while (start := time.perf_counter()) and (own := search.propose()):
-        own.scores, own.state = {fold: {"qwk": truth.score(own.params, fold)} for fold in range(5)}, "complete"
-        search.tell(own)
+    search = Search(settings, graph, [], MemoryStore())
+    truth = Truth(settings, 0)
+    spent = []
+    while (start := time.perf_counter()) and (configuration := search.propose()):
+        configuration.scores = {fold: {"qwk": truth.score(configuration.params, fold)} for fold in range(5)}
+        configuration.state = "complete"
+        search.tell(configuration)
         spent.append(time.perf_counter() - start)
     return {f"at the {end}th": statistics.median(spent[end - 25 : end]) for end in (100, 1000)}
 

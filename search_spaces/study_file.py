@@ -11,9 +11,10 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from search_spaces.data import PHANTOM
 from search_spaces.defaults import Defaults, defaults_of_0_2_0
 from search_spaces.errors import InputError, did_you_mean
+from search_spaces.registry import MODEL_SECTIONS, settings_class
 from search_spaces.section import explained
 from search_spaces.settings import MAX_NAME_BYTES, Settings
-from search_spaces.space import MODEL_SECTIONS, Params
+from search_spaces.space import Params
 from search_spaces.unused import refuse_unused
 
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
@@ -23,7 +24,7 @@ SPACE = "search.space"
 WHOLE = (SPACE, "arms", "data.sets")  # a layer that gives one of these replaces the inherited one
 PATHS = (
     *("data.path", "data.exclude", "splits.assignment", "splits.lists"),
-    *("diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
+    *("augmentation.folder", "diffusion.synthetic_folder", "evaluation.inception", "resources.cache"),
 )
 HUB_NAMES_OR_PATHS = (
     *("diffusion.pretrained", "diffusion.vae", "regressor.weights"),
@@ -31,6 +32,8 @@ HUB_NAMES_OR_PATHS = (
 )
 TEXT = ("name", "data.patient_pattern", "tracking.experiment", "tracking.uri", *PATHS)
 
+Study = str | Path | Mapping[str, Any]
+"""A study file, a preset's name, or what such a file would hold."""
 Overrides = Mapping[str, Any] | Iterable[str]
 
 
@@ -40,17 +43,16 @@ class EarlierRun(Protocol):
 
 
 def load_study(
-    study: str | Path, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
+    study: Study, overrides: Overrides = (), earlier: Callable[[str], EarlierRun | None] = lambda _: None
 ) -> tuple[Settings, Defaults]:
-    """The settings of a study file or preset, and the defaults that they rest on.
+    """Read the settings of a study file or preset, and the defaults that they rest on.
 
     `overrides` are values by dotted name, or "dotted.name=YAML" texts. If `earlier` finds a study of this name, the
     defaults are those that it began with.
     """
-    file = _locate(str(study), Path.cwd())
-    preset, given = _given_layers(file, ())
+    default_name, preset, given = _open(study)
     given.append(_layer_of(overrides))
-    name = _merged(given).get("name", file.stem)
+    name = _merged(given).get("name", default_name)
     run = earlier(str(name)) if len(str(name).encode()) <= MAX_NAME_BYTES else None
     today = _todays_defaults(preset)
     defaults = today
@@ -59,7 +61,7 @@ def load_study(
 
     since_changed = {name: value for name, value in defaults.settings.items() if value != today.settings.get(name)}
     inherited = _merged([since_changed, defaults.presets[preset]])
-    merged = {"name": file.stem} | _merged([inherited, *given])
+    merged = {"name": default_name} | _merged([inherited, *given])
     layers = {name: number for number, layer in enumerate(given) for name in layer}
     if merged.get("search.sampler") == "grid" and "search.trials" not in layers and not defaults.trials_limit_a_grid:
         merged["search.trials"] = None
@@ -68,23 +70,22 @@ def load_study(
     return settings, defaults
 
 
-def load_settings(study: str | Path, overrides: Overrides = (), without_data: bool = False) -> Settings:
-    """The settings of a study file or preset, as a new study would have them.
+def load_settings(study: Study, overrides: Overrides = (), without_data: bool = False) -> Settings:
+    """Read the settings of a study file or preset, as a new study would have them.
 
     `without_data` puts the phantom in place of the user's images, for questions that do not depend on them.
     """
     if not without_data:
         return load_study(study, overrides)[0]
-    file = _locate(str(study), Path.cwd())
-    preset, given = _given_layers(file, ())
+    default_name, preset, given = _open(study)
     phantom: Params = {"data.path": PHANTOM, "data.phantom_patients": 1000, "diffusion.synthetic_folder": None}
     phantom |= {"splits.assignment": None, "splits.test": None, "splits.folds": 1}
     phantom |= {"splits.lists": None, "splits.validation": None}
-    return _validated({"name": file.stem} | _merged([_preset_layer(preset), *given, _layer_of(overrides)]) | phantom)
+    return _validated({"name": default_name} | _merged([_preset_layer(preset), *given, _layer_of(overrides)]) | phantom)
 
 
 def restore_settings(stored: Mapping[str, Any], overrides: Overrides = ()) -> Settings:
-    """The settings that a study was last run with."""
+    """Rebuild the settings that a study was last run with."""
     return _validated(_merged([_flat(stored), _layer_of(overrides)]))
 
 
@@ -102,7 +103,7 @@ def _todays_defaults(preset: str) -> Defaults:
 def _asked_for(
     settings: Settings, layers: Mapping[str, int], inherited: Params, run: EarlierRun | None
 ) -> dict[str, int]:
-    """Of the settings that the user gave, by layer, those that ask for something new.
+    """Pick the user's settings that ask for something new, each with the number of the layer that gave it.
 
     Turning something off asks for nothing. Nor does a value that the study has already, one that takes a setting out
     of the inherited sweep, or a section that is spelled out whole, as `study best -o` writes it.
@@ -111,6 +112,10 @@ def _asked_for(
     before = flatten(run.settings) if run else {}
     unswept = () if SPACE in layers else inherited.get(SPACE, ())
     incomplete = {name.partition(".")[0] for name in defaults_of_0_2_0().settings if name not in layers}
+    for name, (spec, plugin) in settings.components.items():
+        if plugin and (section := settings_class(spec)):
+            inherited = inherited | flatten({name: section().model_dump(mode="json")})
+            incomplete |= {name} if "regressor" in incomplete else set()
     return {
         name: layer
         for name, layer in layers.items()
@@ -126,18 +131,20 @@ def _layer_of(overrides: Overrides) -> Params:
 
 
 def _merged(layers: list[Params]) -> Params:
+    """Merge layers of settings, each over those before it. A setting that a layer fixes leaves the inherited space."""
     merged: Params = {}
     for layer in layers:
         if SPACE not in layer and isinstance(merged.get(SPACE), dict):
-            merged[SPACE] = {name: own for name, own in merged[SPACE].items() if name not in layer}
+            merged[SPACE] = {name: dimension for name, dimension in merged[SPACE].items() if name not in layer}
         # A value given for a whole mapping, such as `resources.stages: {}`, replaces what was inherited inside it.
-        inside = tuple(f"{name}." for name, own in layer.items() if name.count(".") and own in ({}, None))
-        merged = {name: own for name, own in merged.items() if not name.startswith(inside)} | layer
+        inside = tuple(f"{name}." for name, value in layer.items() if name.count(".") and value in ({}, None))
+        merged = {name: value for name, value in merged.items() if not name.startswith(inside)} | layer
     return merged
 
 
 def to_yaml(content: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = False
     yaml.dump(content, text)
@@ -145,15 +152,15 @@ def to_yaml(content: Any) -> str:
 
 
 def flatten(content: Mapping[Any, Any], prefix: str = "", whole: Iterable[str] = WHOLE) -> Params:
-    """Nested settings by dotted name."""
+    """Return nested settings by dotted name. The mappings that `whole` names stay as they are."""
     flat: Params = {}
     for key, value in content.items():
         name = f"{prefix}{key}"
         nests = isinstance(value, dict) and name not in whole and (value or not prefix)
-        for inner, own in (flatten(value, f"{name}.", whole) if nests else {name: value}).items():
+        for inner, inner_value in (flatten(value, f"{name}.", whole) if nests else {name: value}).items():
             if inner in flat:
                 raise InputError(f"{inner} is set twice. Keep one.")
-            flat[inner] = own
+            flat[inner] = inner_value
     return flat
 
 
@@ -166,8 +173,20 @@ def _locate(study: str, folder: Path) -> Path:
     return PRESETS[study]
 
 
+def _open(study: Study) -> tuple[str, str, list[Params]]:
+    """Return the study's default name, the preset that it rests on, and the user's layers of settings."""
+    if not isinstance(study, Mapping):
+        file = _locate(str(study), Path.cwd())
+        return file.stem, *_given_layers(file, ())
+    content = dict(study)
+    parent = content.pop("extends", None)
+    file = _locate(str(parent), Path.cwd()) if parent else Path("study")
+    preset, inherited = _given_layers(file, (Path(),)) if parent else ("", [])
+    return file.stem, preset, [*inherited, _layer_of(content)]
+
+
 def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[Params]]:
-    """The preset that the file rests on, if any, and the settings of each of the user's files from there to it."""
+    """Return the preset that the file rests on, if any, and the settings of each of the user's files up to this one."""
     if file in PRESETS.values():
         return file.stem, []
     if file in extended_by:
@@ -180,7 +199,7 @@ def _given_layers(file: Path, extended_by: tuple[Path, ...]) -> tuple[str, list[
 
 
 def _preset_layer(preset: str) -> Params:
-    """All that a preset changes, with the presets that it extends."""
+    """Return all that a preset changes, with the presets that it extends."""
     if not preset:
         return {}
     parent, content = _read(PRESETS[preset])
@@ -188,7 +207,7 @@ def _preset_layer(preset: str) -> Params:
 
 
 def _read(file: Path) -> tuple[Any, Params]:
-    """What the file extends, and its own settings."""
+    """Return what the file extends, and the settings that it gives itself."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES:,} bytes, so it is no study file. Data goes in data.path.")
     content = _parse(file.read_bytes(), str(file))
@@ -199,15 +218,7 @@ def _read(file: Path) -> tuple[Any, Params]:
 
 def _parse(text: bytes | str, origin: str) -> Any:
     try:
-        # Aliases can make a small file endless. They are counted in the node graph, since loading expands merge keys.
-        waiting = [YAML(typ="safe", pure=True).compose(text)]
-        count = 0
-        while waiting and count <= MAX_VALUES:
-            node = waiting.pop()
-            if isinstance(node, MappingNode | SequenceNode):
-                count += len(node.value)
-                waiting += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
-        if count <= MAX_VALUES:
+        if not _has_too_many_values(text):
             return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError) as error:
         line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
@@ -217,6 +228,18 @@ def _parse(text: bytes | str, origin: str) -> Any:
             "tabs and the non-breaking spaces of pasted text look the same."
         ) from None
     raise InputError(f"{origin} holds more than {MAX_VALUES:,} values. Check its YAML aliases and merge keys.")
+
+
+def _has_too_many_values(text: bytes | str) -> bool:
+    """Aliases can make a small file endless. They are counted in the node graph, since loading expands merge keys."""
+    waiting = [YAML(typ="safe", pure=True).compose(text)]
+    count = 0
+    while waiting and count <= MAX_VALUES:
+        node = waiting.pop()
+        if isinstance(node, MappingNode | SequenceNode):
+            count += len(node.value)
+            waiting += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+    return count > MAX_VALUES
 
 
 def _parse_override(text: str) -> tuple[str, Any]:
@@ -238,20 +261,29 @@ def _flat(content: Mapping[Any, Any]) -> Params:
         elif value is not None or name not in Settings.model_fields:  # a bare heading changes nothing
             layer[name] = str(value) if isinstance(value, Path) else value
     if isinstance(layer.get(SPACE), dict):
-        sections = {name: own for name, own in layer[SPACE].items() if name in MODEL_SECTIONS and isinstance(own, dict)}
-        inner = {f"{section}.{name}": own for section, named in sections.items() for name, own in named.items()}
-        layer[SPACE] = {name: own for name, own in layer[SPACE].items() if name not in sections} | inner
+        layer[SPACE] = _dotted_space(layer[SPACE])
     return layer
 
 
+def _dotted_space(space: Params) -> Params:
+    """Give dotted names to the dimensions that were typed under their sections."""
+    sections = {name: named for name, named in space.items() if name in MODEL_SECTIONS and isinstance(named, dict)}
+    dotted = {name: dimension for name, dimension in space.items() if name not in sections}
+    for section, named in sections.items():
+        dotted |= {f"{section}.{name}": dimension for name, dimension in named.items()}
+    return dotted
+
+
 def _anchored(value: Any, folder: Path, name: str = "") -> Any:
-    """With every path made absolute, also among an arm's settings, a judge's and a space's choices."""
+    """Make every path absolute, also among an arm's settings, a judge's and a space's choices."""
     if isinstance(value, dict):
-        return {key: _anchored(own, folder, f"{name}.{key}".removesuffix(".choices")) for key, own in value.items()}
+        return {key: _anchored(item, folder, f"{name}.{key}".removesuffix(".choices")) for key, item in value.items()}
     if isinstance(value, list):
-        return [_anchored(own, folder, name) for own in value]
+        return [_anchored(item, folder, name) for item in value]
     if not isinstance(value, str) or value in ("", PHANTOM, "auto"):
         return value
+    if name == ".plugins":
+        return _anchored_plugin(value, folder)
     if name.endswith(PATHS) or name.endswith((*HUB_NAMES_OR_PATHS, "judges.weights")):
         path = folder / Path(value).expanduser()
         if name.endswith(PATHS) or value.startswith((".", "~")) or path.exists():
@@ -259,16 +291,26 @@ def _anchored(value: Any, folder: Path, name: str = "") -> Any:
     return value
 
 
+def _anchored_plugin(entry: str, folder: Path) -> str:
+    """Give a file, or a module that lies beside a study file in another folder, by its absolute path."""
+    if entry.endswith(".py"):
+        return str((folder / Path(entry).expanduser()).resolve())
+    beside = folder / f"{entry}.py"
+    return str(beside.resolve()) if beside.is_file() and folder != Path.cwd() else entry
+
+
 def _nested(flat: Params) -> Params:
     nested: Params = {}
     for name, value in flat.items():
         *sections, field = name.split(".")
-        place = nested
+        if value is None and not sections and any(other.startswith(f"{name}.") for other in flat):
+            continue  # a bare heading of a component's section changes nothing
+        parent = nested
         for depth, section in enumerate(sections):
-            if depth and place.get(section) in (None, {}):
-                place[section] = {}
-            place = place.setdefault(section, {})
-            if not isinstance(place, dict):
-                raise InputError(f"{name}: {'.'.join(sections[: depth + 1])} is set to {place!r}, which has no parts.")
-        place[field] = value
+            if depth and parent.get(section) in (None, {}):
+                parent[section] = {}
+            parent = parent.setdefault(section, {})
+            if not isinstance(parent, dict):
+                raise InputError(f"{name}: {'.'.join(sections[: depth + 1])} is set to {parent!r}, which has no parts.")
+        parent[field] = value
     return nested

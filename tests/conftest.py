@@ -21,6 +21,15 @@ def pytest_configure():
     settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts an S3 server is slow, also where only one of its cases asks for it."""
+    for item in items:
+        cases = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "s3_server" in item.fixturenames or any(isinstance(case, str) and case == "s3" for case in cases):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "STUDY_TEST_DATA" not in os.environ:
@@ -39,7 +48,7 @@ def tiny_weights(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cached():
     """Finds real pretrained weights, or skips the test."""
-    from study.weights import Weights
+    from study.stages.weights import Weights
 
     return lambda use, name: Weights("", use, name).find() or pytest.skip(f"{name} is not here; run `make weights`")
 
@@ -72,7 +81,7 @@ def bucket(s3_server, monkeypatch):
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, and returns its exit code, output and errors."""
-    from study.cli import main
+    from study.cli.commands import main
 
     monkeypatch.chdir(tmp_path)
     stop_handler = signal.getsignal(signal.SIGTERM)

@@ -15,7 +15,7 @@ import pytest
 
 import study
 from search_spaces.study_file import load_settings
-from study.mlflow_database import local_uri
+from study.tracking.database import local_uri
 from tests.cohorts import write_cohort
 from tests.processes import ROOT, program, sets
 from tests.tracked import assert_recorded
@@ -34,6 +34,7 @@ def succeeds(*words, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_installed_outside_the_checkout_it_runs_beside_a_users_own_analysis_py(source, tmp_path):
     git, repository, pip = program("git"), tmp_path / "repository", [sys.executable, "-m", "pip"]
     for name in ("analysis", "cluster", "search_spaces", "study", "trainables"):
@@ -79,10 +80,12 @@ def test_installed_outside_the_checkout_it_runs_beside_a_users_own_analysis_py(s
 
 @pytest.mark.parametrize("text", examples("yaml"))
 def test_every_study_file_in_the_manual_loads(text, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     (tmp_path / "example.yaml").write_text(text)
     assert load_settings(tmp_path / "example.yaml", {"data.path": "phantom"}).name
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_and_python_run(warm_ray, command, tmp_path):
     """On small models: where the README says to edit the file, this does."""
     written = write_cohort(Path("images"))

@@ -9,8 +9,8 @@ from torchvision import transforms
 from benchmarks.stock.loading import MIRROR, batches
 from search_spaces.models import Regressor
 from trainables.optimiser import warm_cosine
+from trainables.regressor.losses import listnet
 from trainables.regressor.model import Grader
-from trainables.regressor.training import listnet
 
 GRADES = 4
 CLASSIC = transforms.Compose(
@@ -37,7 +37,8 @@ class StockRegressor:
         self.rates = torch.optim.lr_scheduler.LambdaLR(self.adam, lambda step: warm_cosine(step, settings.steps))
 
     def step(self, _: int) -> None:
-        (images, grades), real = (own.to(self.device) for own in next(self.batches)), self.settings.batch_size
+        images, grades = (tensor.to(self.device) for tensor in next(self.batches))
+        real = self.settings.batch_size
         outputs = self.grader(images)
         loss = F.mse_loss(outputs[:real], grades[:real].float())
         if len(self.levels):

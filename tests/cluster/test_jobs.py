@@ -17,27 +17,29 @@ from safetensors import safe_open
 
 import study
 from study.data.phantom import frames
-from study.files import read_json, sizes
-from study.stage import Stage
-from study.workspace import Workspace
+from study.workspace.files import read_json, sizes
+from study.workspace.layout import Workspace
+from study.workspace.stage import Stage
 from tests.processes import ROOT, kill, sets, until
 from tests.ray_nodes import ray_nodes
 from tests.servers import tracking_stack
 from tests.study.test_tracking import runs_of
+
+pytestmark = pytest.mark.slow
 
 ONE = {"splits.folds": 1, "search.space": "{}", "evaluation.metrics": "[]", "resources.gpus": 0}
 
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    with ray_nodes(tmp_path_factory.mktemp("ray") / "log") as own:
-        yield own
-        assert until(own.is_idle)
+    with ray_nodes(tmp_path_factory.mktemp("ray") / "log") as cluster:
+        yield cluster
+        assert until(cluster.is_idle)
 
 
-def submit(nodes, workspace, overrides, *options, command=("study",)):
+def submit(nodes, workspace, overrides, *options, command=("study",), study="smoke"):
     job = uuid.uuid4().hex
-    words = [*command, "run", "smoke", "--workspace", str(workspace), *sets(overrides)]
+    words = [*command, "run", study, "--workspace", str(workspace), *sets(overrides)]
     done = nodes.job("submit", "--no-wait", "--submission-id", job, *options, "--", *words)
     assert done.returncode == 0, done.stdout + done.stderr
     return job
@@ -64,7 +66,7 @@ def trainings_nodes(nodes):
 
 def test_a_submission_without_the_token_is_refused(nodes):
     for token in ({}, {"RAY_AUTH_TOKEN": "wrong"}):
-        environment = {name: own for name, own in nodes.environment.items() if not name.startswith("RAY_AUTH")}
+        environment = {name: value for name, value in nodes.environment.items() if not name.startswith("RAY_AUTH")}
         done = nodes.job("submit", "--", "true", environment=environment | {"RAY_AUTH_MODE": "token"} | token)
         assert done.returncode != 0 and "token" in (done.stdout + done.stderr).lower()
     assert requests.post(f"{nodes.url}/api/jobs/", json={"entrypoint": "true"}, timeout=60).status_code == 401
@@ -92,9 +94,9 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
         overrides = ONE | {"resources.workers": 2, "resources.checkpoint_seconds": 0.01}
         log = succeeds(nodes, submit(nodes, bucket, overrides, "--runtime-env-json", variables))
         assert "View run" not in log and "\x1b" not in log and "#1 search: qwk" in log
-        assert [len(own) for own in trainings_nodes(nodes)] == [2, 2]
+        assert [len(placed) for placed in trainings_nodes(nodes)] == [2, 2]
         frames(1, seed=5)[0].render(64).save(image := tmp_path / "image.png")
-        stranger = {name: own for name, own in os.environ.items() if not name.startswith("AWS")} | tracking
+        stranger = {name: value for name, value in os.environ.items() if not name.startswith("AWS")} | tracking
         done = subprocess.run(
             [sys.executable, "-c", LOAD, image], env=stranger, capture_output=True, text=True, cwd=tmp_path
         )
@@ -113,6 +115,49 @@ def test_both_generators_train_across_nodes_on_s3_and_the_winner_loads_from_the_
     assert study.gc(bucket)["unneeded"] == {}
     with pytest.raises(study.InputError, match="needs a tracking server"):
         study.run("smoke", bucket)
+
+
+PLUGGED_IN = """
+extends: smoke
+plugins: [mean_image, ordinal_focal, linear_kappa]
+objective: linear_kappa
+splits: {folds: 1}
+augmentation: {source: mean_image}
+mean_image: {steps: 5}
+regressor: {loss: ordinal_focal}
+evaluation: {metrics: []}
+resources: {gpus: 0}
+search:
+  sampler: grid
+  space:
+    mean_image.noise: [0.1, 0.3]
+    ordinal_focal.gamma: [0, 2]
+    regressor.checkpoint_metric: [qwk, linear_kappa]
+"""
+
+
+def test_the_example_plugins_are_swept_in_a_job(nodes, tmp_path, monkeypatch):
+    project = shutil.copytree(ROOT / "examples", tmp_path / "project", ignore=shutil.ignore_patterns("__pycache__"))
+    (project / "own.yaml").write_text(PLUGGED_IN)
+    workspace = tmp_path / "workspace"
+    succeeds(nodes, submit(nodes, workspace, {}, "--working-dir", str(project), study="own.yaml"))
+    monkeypatch.chdir(project)
+    result = study.load("own", workspace)
+    status = result.status()
+    assert [entry["state"] for entry in status["configurations"]] == ["complete"] * 8
+    assert (status["stages"]["mean_image"]["computed"], status["stages"]["regressor"]["computed"]) == (2, 12)
+    assert len(runs_of(result)["configuration"]) == 12
+
+
+def test_a_plugin_that_some_node_cannot_import_is_refused_before_any_training(nodes, tmp_path):
+    (tmp_path / "project").mkdir()
+    fails_on_workers = "import sys\nif 'study' not in sys.argv[0]:\n    import absent_library\n"
+    source = (ROOT / "examples" / "linear_kappa.py").read_text() + fails_on_workers
+    (tmp_path / "project" / "mine.py").write_text(source)
+    overrides = ONE | {"plugins": "[mine]"}
+    status, log = nodes.ended(submit(nodes, tmp_path / "w", overrides, "--working-dir", str(tmp_path / "project")))
+    assert status == "FAILED" and "These nodes cannot import it" in log and "absent_library" in log
+    assert not list(tmp_path.glob("w/store/regressor"))
 
 
 def test_a_request_that_can_never_fit_is_refused_with_need_against_supply(nodes, tmp_path):
@@ -146,11 +191,11 @@ def test_eight_trials_finish_where_exactly_one_training_fits(nodes, tmp_path):
         kind: read_json(next(tmp_path.glob(f"store/{kind}/*/stage.json")))
         for kind in ("diffusion", "sequences", "regressor")
     }
-    assert [(own.get("workers"), own["gpus"]) for own in facts.values()] == [(2, 1), (None, 1), (None, 0)]
+    assert [(stage.get("workers"), stage["gpus"]) for stage in facts.values()] == [(2, 1), (None, 1), (None, 0)]
     on_gpus = [
-        own["worker_pid"]
-        for own in nodes.listed("tasks")
-        if own["required_resources"].get("GPU") and own["type"] == "NORMAL_TASK"
+        task["worker_pid"]
+        for task in nodes.listed("tasks")
+        if task["required_resources"].get("GPU") and task["type"] == "NORMAL_TASK"
     ]
     assert len(set(on_gpus)) == len(on_gpus) > 1, "a process was used again after it had a GPU"
     assert until(nodes.is_idle)
@@ -165,12 +210,12 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     while any(nodes.get(f"jobs/{job}")["status"] in ("PENDING", "RUNNING") for job in jobs):
         with workspace.store.writing(stray, tmp_path / "scratch"):
             pass
-        has_a_generator = bool(workspace.store.places("csgan"))
+        has_a_generator = bool(workspace.store.stage_ids("csgan"))
         with suppress(study.InputError):  # while a study has yet to record what it needs
-            places = study.gc(tmp_path, lambda _: True)["removed"]
-            removed += places
+            stage_ids = study.gc(tmp_path, lambda _: True)["removed"]
+            removed += stage_ids
             is_running = any(workspace.study(name).is_driven() for name in workspace.names())
-            collections_under_way += has_a_generator and is_running and str(stray) in places
+            collections_under_way += has_a_generator and is_running and str(stray) in stage_ids
         time.sleep(0.5)
     assert collections_under_way, "nothing was collected while the studies had results to lose"
     for job in jobs:
@@ -178,8 +223,8 @@ def test_two_studies_share_a_workspace_while_it_is_collected(nodes, tmp_path):
     first, second = (study.load(name, tmp_path) for name in ("s1", "s2"))
     assert first.best().finalist.generators == second.best().finalist.generators
     assert first.best().baseline.test == second.best().baseline.test
-    assert all(map(first.workspace.store.is_sound, first.workspace.store.places()))
-    assert not [place for place in removed if not place.startswith("pack/") and place != str(stray)]
+    assert all(map(first.workspace.store.is_sound, first.workspace.store.stage_ids()))
+    assert not [stage_id for stage_id in removed if not stage_id.startswith("pack/") and stage_id != str(stray)]
     for result in (first, second):
         counts = {"study": 1, "configuration": 2, "fold": 4, "training": 2}
         assert statuses(result) == {level: ["FINISHED"] * count for level, count in counts.items()}
@@ -209,8 +254,12 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     def workers_once_it_goes_on(former=()):
         def alive():
             checkpointed()
-            actors = [own for own in nodes.listed("actors") if own["class_name"] == "RayTrainWorker"]
-            fresh = [own for own in actors if own["state"] == "ALIVE" and own["pid"] not in [a["pid"] for a in former]]
+            actors = [actor for actor in nodes.listed("actors") if actor["class_name"] == "RayTrainWorker"]
+            fresh = [
+                actor
+                for actor in actors
+                if actor["state"] == "ALIVE" and actor["pid"] not in [a["pid"] for a in former]
+            ]
             return len(fresh) == 2 and fresh
 
         found, before = until(alive), checkpointed()
@@ -231,7 +280,7 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     workers = workers_once_it_goes_on(workers)
     assert nodes.job("stop", job).returncode == 0
     log = nodes.ended(job)[1]
-    assert log.count("A csgan stage goes on after a fault") >= 2
+    assert log.count("A csgan stage resumes after a fault") >= 2
     assert "SIGTERM received" not in log
     stopped = statuses(study.load("smoke", workspace))
     assert stopped["study"] == stopped["training"] == ["KILLED"]
@@ -261,5 +310,5 @@ def test_a_study_survives_every_kind_of_kill_and_ends_with_the_same_weights(node
     }
 
     succeeds(nodes, submit(nodes, tmp_path / "undisturbed", overrides))
-    weights = [next(own.glob("store/csgan/*/model.safetensors")) for own in (workspace, tmp_path / "undisturbed")]
+    weights = [next(root.glob("store/csgan/*/model.safetensors")) for root in (workspace, tmp_path / "undisturbed")]
     assert weights[0].read_bytes() == weights[1].read_bytes()

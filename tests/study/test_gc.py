@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 import study
-from study import files
-from study.records import StudyRecord
-from study.stage import Stage
-from study.workspace import Workspace
+from search_spaces.defaults import defaults_of_0_2_0
+from study.workspace import files
+from study.workspace.layout import Workspace
+from study.workspace.records import StudyRecord
+from study.workspace.stage import Stage
 
 NEEDED = Stage("pack", {"part": "needed"})
 UNNEEDED = Stage("regressor", {})
@@ -25,7 +26,8 @@ def workspace(request, tmp_path):
         with workspace.store.writing(stage, folder.scratch) as (out, _):
             (out / "content").write_text(stage.kind)
     cohort = {"grades": [], "preprocessing": {}, "images": 0, "patients": 0, "assignment": {}}
-    folder.save_record(StudyRecord(id="", settings={}, folds=1, split_is_fresh=True, **cohort))
+    record = StudyRecord(id="", settings={}, folds=1, split_is_fresh=True, defaults=defaults_of_0_2_0(), **cohort)
+    folder.save_record(record)
     folder.revision(0).save_needs("images", [str(NEEDED)])
     return workspace
 
@@ -93,7 +95,7 @@ def test_a_store_that_may_be_shared_through_a_link_is_refused(workspace, tmp_pat
 def test_a_study_keeps_its_results_for_as_long_as_its_claims_are_there(workspace, change):
     change(workspace.study("knees").path)
     assert collect(workspace)["removed"] == [str(UNNEEDED)]
-    assert workspace.store.places() == [str(NEEDED)]
+    assert workspace.store.stage_ids() == [str(NEEDED)]
 
 
 @pytest.mark.parametrize(

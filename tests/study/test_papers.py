@@ -8,9 +8,11 @@ from PIL import Image
 
 import study
 from search_spaces.study_file import load_settings
-from study.plan import needed_weights
-from study.printing import print_best
+from study.cli.printing import print_best
+from study.runner.plan import needed_weights
 from tests.cohorts import write_cohort
+
+pytestmark = pytest.mark.slow
 
 GRADING = ("precision", "recall", "f1", "qwk")
 QUALITY = ("fid", "kid", "cmmd", "precision_vgg16", "recall_vgg16", "fd_dinov2")
@@ -125,7 +127,7 @@ def test_joint_sweeps_all_five_settings_with_several_judges(run):
 
 
 def test_diffusion_trains_on_synthetic_images_made_elsewhere(run, limuc, tmp_path):
-    write_cohort(tmp_path, 12)
+    write_cohort(tmp_path, 12, seed=1)  # the real images have seed 0, and their copies would be refused
     overrides = {"name": "elsewhere", "arms": {}, "evaluation.metrics": []}
     fold = study.check("ordinal-diffusion", tmp_path, {"data.path": limuc})["folds"][0]
     (tmp_path / "patients.txt").write_text("\n".join(fold["train"]))

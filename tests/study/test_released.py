@@ -16,10 +16,10 @@ import pytest
 
 import study
 from search_spaces import study_file
-from study.files import read_json
-from study.former_keys import adopt_checkpoints
-from study.mlflow_database import local_uri
-from study.plan import make_plan
+from study.runner.plan import make_plan
+from study.tracking.database import local_uri
+from study.workspace.files import read_json
+from study.workspace.former_keys import adopt_checkpoints
 from tests.study.test_tracking import runs_of
 
 LOAD = """
@@ -101,6 +101,7 @@ def test_a_new_study_finds_its_generators_if_it_reads_the_images_as_they_were_re
 
 
 @pytest.mark.parametrize("uri", ["models/regressor", "models:/released-regressor@best"])
+@pytest.mark.slow
 def test_its_exported_and_its_registered_model_grade_as_they_did(uri):
     expected, result = expected_predictions(), study.run("study.yaml", quiet=True)
     words = [sys.executable, "-c", LOAD, local_uri(result.workspace), uri, *expected["path"]]

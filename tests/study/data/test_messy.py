@@ -54,6 +54,7 @@ def test_a_workbook_with_its_own_headings_gives_what_the_folders_give(written, c
 
 
 @pytest.mark.parametrize("where", ["images", "images/workspace"])
+@pytest.mark.slow
 def test_a_workspace_among_the_images_is_not_read_as_data(where, warm_ray, tmp_path):
     write_cohort(tmp_path / "images")
     overrides = from_folder(tmp_path / "images") | {
@@ -109,7 +110,7 @@ def test_a_faulty_workbook_names_the_sheet_and_the_row(tmp_path, sheets, message
         ("list.xls", b"", r"Save it as \.xlsx"),
         ("list.txt", "path\tpatient\tgrade".encode("utf-16"), "CSV UTF-8"),
         ("list.csv", b"path,patient,grade\na.png,1.23457E+11,1", "line 2: a spreadsheet has rounded"),
-        ("list.csv", b'path,patient,grade\n"a.png,1,1\nb.png,2,2', "line 3: no patient or grade"),
+        ("list.csv", b'path,patient,grade\n"a.png,1,1\nb.png,2,2', "line 2: a quotation mark is left open"),
     ],
 )
 def test_a_file_that_cannot_be_read_rightly_gives_exit_code_2(command, tmp_path, name, text, message):
@@ -216,6 +217,7 @@ def test_limucs_official_lists_are_the_folds(real_data, tmp_path):
             assert sorted(row.source.name for row in division.parts[part]) == sorted(sum(side.values(), []))  # noqa: RUF017
 
 
+@pytest.mark.slow
 def test_a_study_runs_on_listed_folds_and_refuses_a_patient_on_both_sides(warm_ray, tmp_path):
     written = write_cohort(tmp_path / "images", 60)
     for fold, validation in enumerate((range(15), range(10, 25))):

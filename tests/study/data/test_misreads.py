@@ -7,7 +7,7 @@ from PIL import Image
 import study
 from search_spaces.errors import InputError
 from search_spaces.study_file import load_settings
-from study.plan import checked_graph
+from study.runner.plan import checked_graph
 from tests.cohorts import from_folder
 from tests.drawn import deepened, picture, place, write_dicom, write_pictures
 from tests.study.data.test_leaks import PLAIN
@@ -58,7 +58,7 @@ def test_brightness_survives_and_test_patients_have_no_say_in_the_range(read, im
     assert max(means[0]) < min(means[1]) < max(means[1]) < min(means[2])
 
 
-def test_the_range_is_frozen_and_travels_with_the_model_and_the_saved_winner(warm_ray, images, tmp_path):
+def test_the_range_is_frozen_and_travels_with_the_model_and_the_saved_winner(images, tmp_path):
     overrides = PLAIN | from_folder(write_pictures(images, draw=brightened)) | {"splits.folds": 1}
     best = study.run("smoke", tmp_path / "workspace", overrides, quiet=True).best()
     graded = best.regressor().predict([place(images, patient) for patient in range(3)])
@@ -90,12 +90,12 @@ def write_dicoms(images, name=lambda patient: f"IM{patient}", patient_id=lambda 
         )
 
 
-def test_dicom_files_under_any_name_give_their_pictures_their_patients_and_no_other_tag(warm_ray, images, tmp_path):
+def test_dicom_files_under_any_name_give_their_pictures_their_patients_and_no_other_tag(images, tmp_path):
     write_dicoms(images, lambda patient: [f"IM{patient}", f"{patient}.DCM", f"1.2.840.{patient}"][patient // 20])
     (images / "DICOMDIR").write_bytes(bytes(128) + b"DICM")
     overrides = PLAIN | {"data.path": images, "splits.folds": 1, "data.image_size": 64, "regressor.steps": 2}
     result = study.run("smoke", tmp_path / "workspace", overrides, quiet=True)
-    packs = [np.load(result.best().stored(part.pack) / "images.npy") for part in result.census.parts.values()]
+    packs = [np.load(result.best().stored(part.pack) / "images.npy") for part in result.membership.parts.values()]
     assert {image.tobytes() for pack in packs for image in pack} == {picture(p, p % 3).tobytes() for p in range(60)}
     assert sorted(map(int, result.record.assignment)) == list(range(30))
     assert not [file for file in result.workspace.root.rglob("*") if file.is_file() and b"Zebulon" in file.read_bytes()]
